@@ -1,0 +1,153 @@
+"""What a worker is asked to do, and what it answers."""
+
+import base64
+import zlib
+from array import array
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from pydantic import Field
+
+from kubereduce_api import limits
+from kubereduce_api.model import Model
+from kubereduce_api.reasons import Reason
+from kubereduce_api.spec import JobSpec
+
+MAX_MESSAGE_CHARS = 2000
+MAX_TRACEBACK_CHARS = 4000
+MAX_RECORD_CHARS = 500
+MAX_OUTPUT_CHARS = 2000
+
+SKIPPED_RECORDS = "skipped_records"
+
+
+class StageKind(StrEnum):
+    PLAN = "plan"
+    SAMPLE = "sample"
+    MAP = "map"
+    REDUCE = "reduce"
+    PUBLISH = "publish"
+    CLEANUP = "cleanup"
+
+
+class Stage(Model):
+    """Stages run one after another: plan, those that the plan returns, publish, cleanup."""
+
+    kind: StageKind = Field(description="What the stage's tasks do.")
+    step: int = Field(0, ge=0, lt=limits.MAX_STEPS, description="The step that the stage belongs to, from 0.")
+    tasks: int = Field(1, ge=0, le=limits.MAX_MAP_TASKS, description="The number of tasks.")
+
+    @property
+    def name(self) -> str:
+        return stage_name(self.kind, self.step)
+
+
+def stage_name(kind: StageKind, step: int) -> str:
+    return f"{kind}{step + 1}" if step else str(kind)
+
+
+class AttemptId(NamedTuple):
+    """Unique within a task. Each takeover or resume raises the epoch, so ids never repeat."""
+
+    epoch: int
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.epoch}.{self.number}"
+
+
+def encode_winners(winners: Iterable[AttemptId | None]) -> str:
+    """A stage's winning attempts, by task index, in a few bytes. Epochs start at 1: zero marks no winner."""
+    packed = array("Q", (winner.epoch << 32 | winner.number if winner else 0 for winner in winners))
+    return base64.b64encode(zlib.compress(packed.tobytes())).decode()
+
+
+def decode_winners(encoded: str) -> list[AttemptId | None]:
+    packed = array("Q", zlib.decompress(base64.b64decode(encoded)))
+    attempts = {code: AttemptId(code >> 32, code & 0xFFFFFFFF) for code in set(packed) if code}
+    return [attempts.get(code) for code in packed]
+
+
+class AttemptRef(Model):
+    stage: str = Field(max_length=32)
+    index: int = Field(ge=0)
+    attempt: AttemptId
+
+    @property
+    def task(self) -> str:
+        return f"{self.stage}-{self.index}"
+
+    def __str__(self) -> str:
+        return f"{self.task}.{self.attempt}"
+
+
+class Job(Model):
+    """All that a worker knows of its job."""
+
+    uid: str
+    name: str
+    namespace: str | None = None
+    """None for a job that runs on the user's machine."""
+    spec: JobSpec
+    in_pod: bool = False
+    """Only in a pod are `requirements` installed; elsewhere missing ones are reported."""
+    sandbox: str | None = None
+    """For a replay: the local folder that takes every write, while reads still come from the job's scratch."""
+
+
+class Assignment(Model):
+    stage: Stage
+    index: int
+    attempt: AttemptId
+    winners: dict[str, str] = Field(default_factory=dict)
+    """For every earlier stage, by name: its durable winners, as `encode_winners` writes them."""
+    failures: int = 0
+    """How often this task has failed. After a failure, the worker tracks every record."""
+    counters: dict[str, int] = Field(default_factory=dict)
+    """The job's totals. Sent to the publish task alone."""
+
+    @property
+    def ref(self) -> AttemptRef:
+        return AttemptRef(stage=self.stage.name, index=self.index, attempt=self.attempt)
+
+
+class Failure(Model):
+    """Redacted and cut to size by the worker that reports it."""
+
+    reason: Reason = Field(description="The kind of failure.")
+    message: str = Field(max_length=MAX_MESSAGE_CHARS, description="What went wrong, and how to fix it.")
+    path: str | None = Field(None, max_length=limits.MAX_URL_CHARS, description="The input file being read.")
+    offset: int | None = Field(None, description="The record's byte offset, or its row number in Parquet.")
+    key: str | None = Field(None, max_length=MAX_RECORD_CHARS, description="The key being processed.")
+    record: str | None = Field(None, max_length=MAX_RECORD_CHARS, description="The start of the record.")
+    traceback: str | None = Field(None, max_length=MAX_TRACEBACK_CHARS, description="The end of the traceback.")
+    output: str | None = Field(None, max_length=MAX_OUTPUT_CHARS, description="The end of what the attempt printed.")
+
+
+class Progress(Model):
+    """A running attempt's provisional figures."""
+
+    fraction: float = Field(0.0, ge=0, le=1)
+    input_bytes: int = Field(0, ge=0)
+    """The size of the task's whole input, once known. It tells a large task from a slow one."""
+    counters: dict[str, int] = Field(default_factory=dict)
+
+
+class Outcome(Model):
+    """How an attempt ended. It succeeded if `failure` is None."""
+
+    ref: AttemptRef
+    failure: Failure | None = None
+    damaged: list[AttemptRef] = Field(default_factory=list, max_length=100)
+    """With ScratchDamaged: the earlier attempts whose objects are missing or corrupt."""
+    counters: dict[str, int] = Field(default_factory=dict)
+    """The user's counters, `skipped_records`, and STAGE.input_bytes, STAGE.output_bytes and record counts."""
+    checksum: int = 0
+    """Of what the attempt left for the next stage. A repair that gives another one voids that stage's work."""
+    stages: list[Stage] = Field(default_factory=list, max_length=2 * limits.MAX_STEPS + 1)
+    """From the plan task: the sample, map and reduce stages, in order."""
+
+    @classmethod
+    def failed(cls, ref: AttemptRef, reason: Reason, message: str) -> Self:
+        return cls(ref=ref, failure=Failure(reason=reason, message=message[:MAX_MESSAGE_CHARS]))

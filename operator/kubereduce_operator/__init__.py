@@ -1,0 +1,1 @@
+"""Decides what runs where. Never touches storage, Secrets or user code."""

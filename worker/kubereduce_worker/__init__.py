@@ -1,0 +1,1 @@
+"""Touches data: plans a job, runs its tasks and publishes its output."""

@@ -1,0 +1,51 @@
+"""One run of one task."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kubereduce_api.tasks import Assignment, AttemptRef, Job, decode_winners
+from kubereduce_worker.attempt.pulse import Pulse
+from kubereduce_worker.attempt.scratch import Scratch, scratch_root
+from kubereduce_worker.storage import Store
+
+
+@dataclass
+class Attempt:
+    job: Job
+    assignment: Assignment
+    store: Store
+    pulse: Pulse
+    workdir: Path
+    """A local folder, removed when the attempt ends."""
+    cachedir: Path
+    """A local folder that lasts as long as the worker, and that its other processes share."""
+    memory: int
+    """The bytes that this process may use. Results must never depend on it."""
+    counters: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def ref(self) -> AttemptRef:
+        return self.assignment.ref
+
+    @property
+    def scratch(self) -> Scratch:
+        """Where earlier attempts' objects are."""
+        return Scratch(scratch_root(self.job))
+
+    @property
+    def destination(self) -> Scratch:
+        """Where this attempt writes."""
+        return Scratch(self.job.sandbox) if self.job.sandbox else self.scratch
+
+    def winners(self, stage: str) -> list[AttemptRef]:
+        """The winning attempt of each task of an earlier stage, by task index."""
+        return [
+            AttemptRef(stage=stage, index=index, attempt=winner)
+            for index, winner in enumerate(decode_winners(self.assignment.winners[stage]))
+            if winner
+        ]
+
+    def count(self, name: str, amount: int) -> None:
+        """Raises one of this stage's built-in counters, such as `output_bytes`."""
+        self.counters[f"{self.assignment.stage.name}.{name}"] += amount

@@ -1,0 +1,36 @@
+"""Failures whose cause is known."""
+
+from collections.abc import Sequence
+
+from kubereduce_api.reasons import Reason
+from kubereduce_api.tasks import AttemptRef
+
+
+class TaskError(Exception):
+    """Ends an attempt. Raise it `from` an exception of the job's code to have that traceback shown."""
+
+    def __init__(
+        self,
+        reason: Reason,
+        message: str,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        key: str | None = None,
+        record: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.path = path
+        self.offset = offset
+        self.key = key
+        self.record = record
+
+
+class ScratchDamaged(TaskError):
+    """What earlier attempts left in scratch is missing or corrupt, so their tasks must run again."""
+
+    def __init__(self, damaged: Sequence[AttemptRef], problem: str) -> None:
+        super().__init__(Reason.SCRATCH_DAMAGED, f"the output of {damaged[0]} {problem}, so that task runs again")
+        self.damaged = list(damaged)
