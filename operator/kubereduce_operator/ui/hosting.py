@@ -1,0 +1,49 @@
+"""Serves the page on loopback, where only the machine's users, or those who may port-forward to the pod, reach it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+
+from aiohttp import web
+
+from kubereduce_operator.ui.app import make_app
+from kubereduce_operator.ui.source import Source
+
+LOOPBACK = "127.0.0.1"
+
+
+@asynccontextmanager
+async def serve(
+    source: Source, port: int = 0, lock: AbstractContextManager[object] | None = None
+) -> AsyncIterator[str]:
+    """Serves from the running loop, and yields the page's URL. Jobs and schedulers are read only under `lock`."""
+    runner = web.AppRunner(make_app(source, lock or nullcontext()), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, LOOPBACK, port).start()
+        yield f"http://{LOOPBACK}:{runner.addresses[0][1]}/"
+    finally:
+        await runner.cleanup()
+
+
+@contextmanager
+def serve_in_thread(source: Source, port: int = 0, lock: AbstractContextManager[object] | None = None) -> Iterator[str]:
+    """As `serve`, for a host with no loop of its own."""
+    url: Future[str] = Future()
+    stop: Future[None] = Future()
+
+    async def serve_until_stopped() -> None:
+        async with serve(source, port, lock) as address:
+            url.set_result(address)
+            await asyncio.wrap_future(stop)
+
+    with ThreadPoolExecutor(1, "status-page") as thread:
+        server = thread.submit(asyncio.run, serve_until_stopped())
+        try:
+            wait([url, server], return_when=FIRST_COMPLETED)
+            if server.done():
+                server.result()
+            yield url.result()
+        finally:
+            stop.set_result(None)
