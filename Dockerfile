@@ -1,0 +1,25 @@
+# One image for the operator and the workers.
+ARG BASE_IMAGE=python:3.12-slim
+
+FROM ${BASE_IMAGE} AS wheel
+RUN pip install --no-cache-dir hatchling
+COPY . /src
+RUN cd /src && python -m hatchling build --target wheel
+
+FROM ${BASE_IMAGE}
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
+
+# Pods cannot write bytecode. pip compiles what it installs, but the base image's standard library comes without it.
+COPY constraints.txt /usr/share/kubereduce/
+RUN pip install -r /usr/share/kubereduce/constraints.txt \
+ && python -m compileall -q -j 0 -x 'site-packages|/tests?/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')" \
+ && echo 'kubereduce:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd
+
+COPY --from=wheel /src/dist /usr/share/kubereduce/
+RUN pip install --no-index /usr/share/kubereduce/*.whl
+
+LABEL org.opencontainers.image.title=kubereduce org.opencontainers.image.licenses=Apache-2.0
+# Numeric, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+WORKDIR /tmp
+CMD ["python", "-m", "kubereduce_operator"]
