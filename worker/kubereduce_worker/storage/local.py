@@ -1,0 +1,215 @@
+"""Local disks and mounted volumes. A file appears under its name only when it is whole."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from kubereduce_api.reasons import Reason
+from kubereduce_worker.storage.backend import Children, Entry, changed, failure, join, missing
+from kubereduce_worker.storage.traffic import Traffic, Transient
+
+T = TypeVar("T")
+
+_URL = re.compile(r"(?:[a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]*://")
+_COPY_BYTES = 8 << 20
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
+_BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL)
+
+
+def local_path(url: str) -> str | None:
+    """The path that `url` names on this machine, or None if it is remote."""
+    if url.startswith(("file://", "local://")):
+        return url.partition("://")[2]
+    return None if _URL.match(url) else url
+
+
+def translate(error: OSError, action: str, url: str) -> Exception:
+    """Sorts an operating system's error by what can be done about it."""
+    if isinstance(error, FileNotFoundError):
+        return missing(url)
+    problem = f"cannot {action} {url}: {error.strerror or error}"
+    if error.errno in _FULL:
+        return failure(Reason.OUT_OF_DISK, f"{problem}. Free some space, or set storage.scratch to a larger volume")
+    if isinstance(error, PermissionError) or error.errno in _DENIED:
+        return failure(Reason.STORAGE_DENIED, problem)
+    if error.errno in _BAD_NAME:
+        return failure(Reason.INVALID_JOB, f"{problem}. Check the path: is a file in the place of a folder?")
+    return Transient(error)
+
+
+class LocalBackend:
+    def __init__(self, traffic: Traffic) -> None:
+        self._traffic = traffic
+
+    def read(self, url: str, start: int, end: int | None, version: str | None) -> bytes:
+        def request() -> bytes:
+            try:
+                with open(_path(url), "rb") as file:
+                    size = os.fstat(file.fileno()).st_size
+                    file.seek(start)
+                    data = file.read(max(0, (size if end is None else min(end, size)) - start))
+                    if version is not None and _entry(url, os.fstat(file.fileno())).version != version:
+                        raise changed(url)
+                    return data
+            except (IsADirectoryError, NotADirectoryError):
+                raise missing(url) from None
+
+        return self._do("read", url, request)
+
+    def write(self, url: str, data: bytes) -> None:
+        self.write_with(url, lambda file: file.write(data))
+
+    def write_with(self, url: str, fill: Callable[[BinaryIO], object]) -> None:
+        def request() -> None:
+            with _draft(url) as draft:
+                with open(draft, "wb") as file:
+                    fill(file)
+                os.replace(draft, _path(url))
+
+        self._do("write", url, request)
+
+    def create(self, url: str, data: bytes) -> bool:
+        def request() -> bool:
+            with _draft(url) as draft:
+                draft.write_bytes(data)
+                try:
+                    if not _link(draft, _path(url)):
+                        with open(_path(url), "xb") as file:
+                            file.write(data)
+                except FileExistsError:
+                    return False
+                return True
+
+        return self._do("create", url, request)
+
+    def upload(self, path: Path, url: str) -> None:
+        self.copy(str(path), url)
+        path.unlink()
+
+    def copy(self, source: str, target: str) -> None:
+        def request() -> None:
+            with _draft(target) as draft:
+                if not _link(_path(source), draft):
+                    self._copy_bytes(_path(source), draft)
+                os.replace(draft, _path(target))
+
+        try:
+            self._do("write", target, request)
+        except FileNotFoundError:
+            raise missing(source) from None
+
+    def stat(self, url: str) -> Entry | None:
+        def request() -> Entry | None:
+            try:
+                status = os.stat(_path(url))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            return _entry(url, status) if stat.S_ISREG(status.st_mode) else None
+
+        return self._do("read", url, request)
+
+    def walk(self, url: str, ancestors: tuple[str, ...] = ()) -> list[Entry]:
+        real = os.path.realpath(_path(url))
+        if real in ancestors:  # a symbolic link back up the tree
+            return []
+        files, folders = self.children(url, "")
+        for folder in folders:
+            files += self.walk(folder, (*ancestors, real))
+        return files
+
+    def children(self, url: str, prefix: str) -> Children:
+        def request() -> Children:
+            found = Children([], [])
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(_path(url) or ".") as items:
+                for item in items:
+                    if item.name.startswith(prefix):
+                        _add_child(found, join(url, item.name), item)
+            return found
+
+        return self._do("list", url, request)
+
+    def delete(self, urls: Sequence[str]) -> None:
+        for url in urls:
+            with suppress(FileNotFoundError):
+                self._do("delete", url, Path(_path(url)).unlink)
+
+    def delete_tree(self, url: str) -> None:
+        def request() -> None:
+            # rmtree stops at a file that someone else has just removed.
+            while os.path.isdir(_path(url)):
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(_path(url))
+
+        self._do("delete", url, request)
+
+    def prune(self, url: str) -> None:
+        for folder, _, _ in os.walk(_path(url), topdown=False):
+            with suppress(OSError):
+                os.rmdir(folder)
+
+    def _copy_bytes(self, source: str, target: Path) -> None:
+        with open(source, "rb") as reader, open(target, "wb") as writer:
+            while chunk := reader.read(_COPY_BYTES):
+                writer.write(chunk)
+                self._traffic.on_progress()
+
+    def _do(self, action: str, url: str, operation: Callable[[], T]) -> T:
+        def request() -> T:
+            try:
+                return operation()
+            except OSError as error:
+                raise translate(error, action, url) from None
+
+        return self._traffic.persist(action, url, request)
+
+
+def _path(url: str) -> str:
+    return local_path(url) or ""
+
+
+def _entry(url: str, status: os.stat_result) -> Entry:
+    return Entry(url, status.st_size, f"{status.st_mtime_ns:x}-{status.st_size:x}")
+
+
+def _add_child(found: Children, url: str, item: os.DirEntry[str]) -> None:
+    with suppress(FileNotFoundError):
+        if item.is_dir():
+            found.folders.append(url)
+        elif item.is_file():
+            found.files.append(_entry(url, item.stat()))
+        elif item.is_symlink() and not os.path.exists(item):
+            # Listed, so that reading it fails by name. Leaving it out would lose input silently.
+            found.files.append(_entry(url, item.stat(follow_symlinks=False)))
+
+
+def _link(source: str | Path, target: str | Path) -> bool:
+    """False where a hard link is impossible: across volumes, or on one that has none."""
+    try:
+        os.link(os.path.realpath(source), target)
+    except (FileExistsError, FileNotFoundError):
+        raise
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def _draft(url: str) -> Iterator[Path]:
+    """A hidden name beside `url`, in which to prepare it."""
+    draft = Path(_path(url)).with_name(f".{os.urandom(8).hex()}.draft")
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield draft
+    except FileNotFoundError as error:
+        if draft.parent.is_dir():
+            raise
+        raise Transient("its folder was removed") from error
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,175 @@
+"""The one way in which a worker reaches files."""
+
+import builtins
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO
+
+from kubereduce_api.limits import MIB
+from kubereduce_api.reasons import Reason
+from kubereduce_api.spec import Storage
+from kubereduce_worker.storage.backend import Backend, Children, Entry, Range, failure, missing
+from kubereduce_worker.storage.local import LocalBackend, local_path
+from kubereduce_worker.storage.traffic import Traffic
+
+_READS_AT_ONCE = 16
+_READ_AHEAD_REQUESTS = 64
+_READ_AHEAD_BYTES = 32 * MIB
+_UNKNOWN_BYTES = 4 * MIB
+_DOWNLOAD_BYTES = 8 * MIB
+
+
+class Store:
+    """Thread-safe. Names are literal, never globs.
+
+    A missing object raises FileNotFoundError. Any other failure is retried if it may pass, and becomes a TaskError.
+    """
+
+    def __init__(self, storage: Storage, on_progress: Callable[[], None] = lambda: None) -> None:
+        self._endpoint = storage.endpoint
+        self._traffic = Traffic(on_progress)
+        self._local = LocalBackend(self._traffic)
+        self._remotes: dict[str, Backend] = {}
+        self._lock = threading.Lock()
+        self._readers = ThreadPoolExecutor(_READS_AT_ONCE, "store")
+
+    @property
+    def requests(self) -> int:
+        return self._traffic.requests
+
+    def read(self, url: str, start: int | None = None, end: int | None = None, version: str | None = None) -> bytes:
+        """The bytes from `start` up to `end`, or to the end of the object if that comes first.
+
+        With a `version` from a listing, an object that has changed since is BadInput.
+        """
+        if end is not None and end <= (start or 0):
+            return b""
+        return self._backend(url).read(url, start or 0, end, version)
+
+    def read_many(self, ranges: Iterable[Range]) -> Generator[bytes | FileNotFoundError, None, None]:
+        """Reads ahead concurrently, and yields in order."""
+        pending: deque[tuple[Future[bytes | FileNotFoundError], int]] = deque()
+        ahead = 0
+        try:
+            for wanted in ranges:
+                if not pending and local_path(wanted.url) is not None:
+                    yield self._read_or_missing(wanted)  # the kernel reads ahead for less than a thread would cost
+                    continue
+                size = _UNKNOWN_BYTES if wanted.end is None else max(0, wanted.end - (wanted.start or 0))
+                pending.append((self._readers.submit(self._read_or_missing, wanted), size))
+                ahead += size
+                while ahead >= _READ_AHEAD_BYTES or len(pending) >= _READ_AHEAD_REQUESTS:
+                    ahead -= pending[0][1]
+                    yield pending.popleft()[0].result()
+            while pending:
+                yield pending.popleft()[0].result()
+        finally:
+            for future, _ in pending:
+                future.cancel()
+
+    def write(self, url: str, data: bytes) -> None:
+        self._backend(url).write(url, data)
+
+    def create(self, url: str, data: bytes) -> bool:
+        """Writes the object only if there is none, and says whether it did."""
+        return self._backend(url).create(url, data)
+
+    def upload(self, path: Path, url: str) -> None:
+        """The object appears whole or not at all. The file may be moved."""
+        self._backend(url).upload(path, url)
+
+    def download(self, url: str, path: Path, version: str | None = None) -> None:
+        """The file appears whole or not at all, and is a copy: changing it leaves the object alone."""
+        entry = self.stat(url)
+        if entry is None:
+            raise missing(url)
+
+        def fill(file: BinaryIO) -> None:
+            starts = range(0, entry.size, _DOWNLOAD_BYTES)
+            for chunk in self.read_many(
+                Range(url, at, at + _DOWNLOAD_BYTES, version or entry.version) for at in starts
+            ):
+                if isinstance(chunk, FileNotFoundError):
+                    raise chunk
+                file.write(chunk)
+
+        self._local.write_with(str(path), fill)
+
+    def copy(self, source: str, target: str) -> None:
+        """Replaces `target`. On a local disk the two are hard links to one file."""
+        if self._backend(source) is self._backend(target):
+            self._backend(source).copy(source, target)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            self.download(source, Path(folder, "copy"))
+            self.upload(Path(folder, "copy"), target)
+
+    def stat(self, url: str) -> Entry | None:
+        """None unless `url` is a file."""
+        return self._backend(url).stat(url)
+
+    def list(self, url: str) -> builtins.list[Entry]:
+        """Every file at any depth in the folder `url`, sorted. Their URLs start with `url` as it was given."""
+        return sorted(self._backend(url).walk(url))
+
+    def children(self, url: str, prefix: str = "") -> Children:
+        """The files and folders directly in the folder `url` whose names start with `prefix`."""
+        files, folders = self._backend(url).children(url, prefix)
+        return Children(sorted(files), sorted(folders))
+
+    def delete(self, urls: Iterable[str]) -> None:
+        """When this returns they are gone. Those that were gone already are no error."""
+        groups: dict[Backend, builtins.list[str]] = {}
+        for url in urls:
+            groups.setdefault(self._backend(url), []).append(url)
+        for backend, group in groups.items():
+            backend.delete(group)
+
+    def delete_tree(self, url: str) -> None:
+        path = local_path(url)
+        inside = url.partition("://")[2].partition("/")[2] if path is None else path
+        if not inside.strip("/."):
+            raise ValueError("refusing to delete a whole bucket or volume")
+        self._backend(url).delete_tree(url)
+
+    def prune(self, url: str) -> None:
+        """Removes the empty folders in `url`, and then `url` if it is empty. Only local disks have any."""
+        if local_path(url) is not None:
+            self._local.prune(url)
+
+    def _read_or_missing(self, wanted: Range) -> bytes | FileNotFoundError:
+        try:
+            return self.read(*wanted)
+        except FileNotFoundError as error:
+            return error
+
+    def _backend(self, url: str) -> Backend:
+        if local_path(url) is not None:
+            return self._local
+        scheme, _, rest = url.partition("://")
+        is_s3 = scheme in ("s3", "s3a")
+        if is_s3 and ":" in rest.partition("/")[0]:
+            message = (
+                "an S3 URL is s3://BUCKET/KEY: put credentials in AWS_* variables and the host in storage.endpoint"
+            )
+            raise failure(Reason.INVALID_JOB, message)
+        # A chained URL, such as zip://a.txt::s3://b/c.zip, names its file system at the end.
+        name = "s3" if is_s3 else f"{scheme}://{rest.partition('/')[0]}::{rest.partition('::')[2]}"
+        with self._lock:
+            if name not in self._remotes:
+                self._remotes[name] = self._connect_s3() if is_s3 else self._connect_other(url)
+            return self._remotes[name]
+
+    def _connect_s3(self) -> Backend:
+        from kubereduce_worker.storage.s3 import S3Backend
+
+        return S3Backend(self._endpoint, self._traffic)
+
+    def _connect_other(self, url: str) -> Backend:
+        from kubereduce_worker.storage.other import FsspecBackend
+
+        return FsspecBackend(url, self._traffic)
