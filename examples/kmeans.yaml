@@ -1,0 +1,21 @@
+apiVersion: kubereduce.dev/v1alpha1
+kind: MapReduceJob
+metadata:
+  name: kmeans
+spec:
+  code:
+    configMap: {name: examples, key: kmeans.py}
+  input:
+    paths: [s3://data/points/points.csv]
+    format: csv
+  output:
+    path: s3://data/kmeans/
+    format: jsonl
+  reducers: 2
+  params:
+    iterations: "4"
+  files:
+    centres: s3://data/points/centres.json
+  storage:
+    endpoint: http://kubereduce-minio.kubereduce:9000
+    secretName: kubereduce-minio

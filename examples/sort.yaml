@@ -1,0 +1,19 @@
+apiVersion: kubereduce.dev/v1alpha1
+kind: MapReduceJob
+metadata:
+  name: sort
+spec:
+  code:
+    configMap: {name: examples, key: sort.py}
+  input:
+    paths: [s3://data/records/]
+    format: fixed
+    recordSize: 100
+  output:
+    path: s3://data/sorted/
+    format: fixed
+  reducers: 4
+  totalOrder: true
+  storage:
+    endpoint: http://kubereduce-minio.kubereduce:9000
+    secretName: kubereduce-minio
