@@ -1,0 +1,47 @@
+"""The one exchange between a worker and its coordinator: a heartbeat, answered at once or when there is news.
+
+Both sides state what is so, rather than what changed, so any message may be lost, late or repeated.
+"""
+
+from pydantic import Field
+
+from kubereduce_api import limits
+from kubereduce_api.model import Model
+from kubereduce_api.tasks import Assignment, AttemptRef, Outcome, Progress
+
+PROTOCOL = 1
+
+MAX_HEARTBEAT_BYTES = 8 * limits.MIB
+MAX_SLOTS = 512
+MAX_POLL_SECONDS = 5.0
+"""The longest that a coordinator holds a heartbeat before it replies."""
+
+
+class Running(Model):
+    ref: AttemptRef
+    progress: Progress = Field(default_factory=Progress)
+
+
+class Heartbeat(Model):
+    protocol: int = PROTOCOL
+    sequence: int = Field(ge=0)
+    """Rises with each heartbeat. The coordinator drops a late one, and the worker obeys only the latest's reply."""
+    slots: int = Field(ge=1, le=MAX_SLOTS)
+    running: list[Running] = Field(default_factory=list, max_length=MAX_SLOTS)
+    """Every attempt that the worker holds and whose outcome it has not yet sent."""
+    outcomes: list[Outcome] = Field(default_factory=list, max_length=MAX_SLOTS)
+    """Kept by the worker, and sent again to each new coordinator, until they are acknowledged."""
+    leaving: bool = False
+    """The worker has stopped its attempts and is about to exit."""
+
+
+class Reply(Model):
+    epoch: int = 0
+    """The job's durable epoch. A worker that has seen a higher one ignores the reply, unless it says `exit`."""
+    lease_seconds: float = 0
+    """Counted from when the heartbeat was sent."""
+    start: list[Assignment] = Field(default_factory=list)
+    cancel: list[AttemptRef] = Field(default_factory=list)
+    acknowledged: list[AttemptRef] = Field(default_factory=list)
+    """Outcomes that are durable, or of no further use."""
+    exit: bool = False

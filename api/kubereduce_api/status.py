@@ -1,0 +1,164 @@
+"""The `status` of a MapReduceJob: what users read, and the ledger from which an operator takes over."""
+
+import base64
+import re
+import zlib
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from kubereduce_api import limits
+from kubereduce_api.model import Model
+from kubereduce_api.tasks import Assignment, AttemptId, Failure, Stage
+
+MAX_STATUS_BYTES = 250_000
+MAX_FAILURES = 5
+MAX_RANGES_CHARS = 32 * limits.KIB
+
+COMPLETE = "Complete"
+FAILED = "Failed"
+SUSPENDED = "Suspended"
+PODS_READY = "PodsReady"
+
+Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+def to_timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def from_timestamp(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def format_ranges(flags: bytes | bytearray, max_chars: int = MAX_RANGES_CHARS) -> str:
+    """The indexes whose flag is 1, as in `0-4,7`. Ranges that do not fit are left off the end."""
+    spans = (run.span() for run in re.finditer(rb"\x01+", flags))
+    text = ",".join(str(start) if end == start + 1 else f"{start}-{end - 1}" for start, end in spans)
+    return text if len(text) <= max_chars else text[: max_chars + 1].rpartition(",")[0]
+
+
+def parse_ranges(text: str) -> list[range]:
+    bounds = (part.split("-") for part in text.split(",") if part)
+    return [range(int(ends[0]), int(ends[-1]) + 1) for ends in bounds]
+
+
+class _Tolerant(Model):
+    """A status may have been written by a newer operator than the code that reads it."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Condition(_Tolerant):
+    type: str = Field(description="Complete, Failed, Suspended or PodsReady.")
+    status: Literal["True", "False", "Unknown"] = Field(description="Whether the condition holds.")
+    reason: str = Field(description="The cause, as one CamelCase word.")
+    message: str = Field("", description="The cause, for people.")
+    last_transition_time: Timestamp = Field(description="When `status` last changed.")
+
+
+class StageStatus(_Tolerant):
+    name: str = Field(description="map and reduce; then map2, reduce2 and so on.")
+    tasks: int = Field(description="The number of tasks.")
+    succeeded: int = Field(0, description="Tasks that have finished.")
+    running: int = Field(0, description="Unfinished tasks that have an attempt running.")
+    failed: int = Field(0, description="Attempts that failed or were lost.")
+    completed: str = Field("", description="The finished tasks' indexes, as in 0-4,7. A very long list is cut short.")
+
+    @property
+    def waiting(self) -> int:
+        return self.tasks - self.succeeded - self.running
+
+
+class FailureStatus(Failure):
+    model_config = ConfigDict(extra="ignore")
+
+    task: str | None = Field(None, description="The task, such as map-3. Unset for a failure of the whole job.")
+    attempt: str | None = Field(None, description="The attempt's id, such as map-3.1.2, which its log lines carry.")
+    pod: str | None = Field(None, description="The pod that ran the attempt.")
+    node: str | None = Field(None, description="That pod's node.")
+    time: Timestamp | None = Field(None, description="When the failure was seen.")
+
+
+class StageRecord(_Tolerant):
+    """All that must outlive the operator about one stage."""
+
+    stage: Stage
+    winners: str
+    """As `encode_winners` writes them."""
+    counters: dict[str, int] = Field(default_factory=dict)
+    failed: int = 0
+    first_epoch: int = 0
+    """Attempts of earlier epochs read input that has since been replaced."""
+    repairs: dict[int, int] = Field(default_factory=dict)
+    """For each task that is already counted and runs again: the first epoch whose attempts may win."""
+    failures: dict[int, int] = Field(default_factory=dict)
+    """The attempts that each unfinished task has used."""
+    memory: dict[int, int] = Field(default_factory=dict)
+    """The bytes that each unfinished task needs of a pod, after a kill."""
+
+
+def pack_records(records: Iterable[StageRecord]) -> str:
+    lines = "\n".join(record.model_dump_json(exclude_defaults=True) for record in records)
+    return base64.b64encode(zlib.compress(lines.encode())).decode()
+
+
+class Ledger(_Tolerant):
+    protocol: int = Field(description="The version of the ledger's format and of the workers' messages.")
+    epoch: int = Field(description="Rises with each takeover, resume and repair, so that attempt ids never repeat.")
+    owner: str = Field(description="The scheduler that wrote this status.")
+    image: str | None = Field(None, description="The workers' image, which stays the same for the whole job.")
+    publishing: bool = Field(False, description="Publishing has begun, so suspend and the deadline no longer apply.")
+    stages: str = Field("", description="Each stage's winning attempts, counters, failures and memory, compressed.")
+
+    def records(self) -> list[StageRecord]:
+        lines = zlib.decompress(base64.b64decode(self.stages)).splitlines() if self.stages else []
+        return [StageRecord.model_validate_json(line) for line in lines]
+
+    def assignment(self, task: str) -> Assignment:
+        """What a worker needs to run a task again, outside the job. Raises LookupError for an unknown task."""
+        name, _, index = task.rpartition("-")
+        winners: dict[str, str] = {}
+        for record in self.records():
+            if record.stage.name == name and index.isdecimal() and int(index) < record.stage.tasks:
+                # Epoch 0 is never a real attempt's, and one failure makes the worker track every record.
+                attempt = AttemptId(0, 1)
+                return Assignment(stage=record.stage, index=int(index), attempt=attempt, winners=winners, failures=1)
+            winners[record.stage.name] = record.winners
+        raise LookupError(f"the job has no task {task!r}: tasks have names such as map-0 and reduce-2")
+
+
+class JobStatus(_Tolerant):
+    phase: Phase = Field(Phase.PENDING, description="Pending, Running, Suspended, Succeeded or Failed.")
+    message: str = Field("", description="What the job is doing, what it is waiting for, or why it failed.")
+    maps: str = Field("", description="Map tasks done, out of those of all steps, as in 3/10.")
+    reduces: str = Field("", description="Reduce tasks done, out of those of all steps.")
+    start_time: Timestamp | None = Field(None, description="When the job started, or was last resumed.")
+    completion_time: Timestamp | None = Field(None, description="When the job succeeded or failed.")
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        description="Complete and Failed, for `kubectl wait`; Suspended; and PodsReady, false while pods cannot start.",
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    stages: list[StageStatus] = Field(default_factory=list, description="The map and reduce stages, in order.")
+    counters: dict[str, int] = Field(default_factory=dict, description="Totals in which each task counts once.")
+    failures: list[FailureStatus] = Field(default_factory=list, description="The latest few failures, newest last.")
+    ledger: Ledger | None = Field(None, description="The operator's own record, from which a successor goes on.")
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+    def condition(self, type: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == type), None)
