@@ -34,3 +34,7 @@ class ScratchDamaged(TaskError):
     def __init__(self, damaged: Sequence[AttemptRef], problem: str) -> None:
         super().__init__(Reason.SCRATCH_DAMAGED, f"the output of {damaged[0]} {problem}, so that task runs again")
         self.damaged = list(damaged)
+
+
+class MisuseError(TypeError):
+    """The job's code broke a rule. The message says which, and how to keep to it."""

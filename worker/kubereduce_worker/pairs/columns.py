@@ -1,0 +1,194 @@
+"""Lists of Python objects as Arrow columns and back, with nothing lost.
+
+Arrow's own inference would turn `[1, 2.5]` into floats and tuples into lists, so a list becomes a native column only
+if every item has exactly that column's type. Any other list is pickled item by item.
+"""
+
+import pickle
+import struct
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from functools import reduce
+from operator import attrgetter, countOf, itemgetter
+from types import NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+PICKLED = pa.struct([("pickle", pa.large_binary())])
+NATIVE_TYPES = {
+    NoneType: pa.null(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.large_string(),
+    bytes: pa.large_binary(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us"),
+}
+_WIDEST_TUPLE = 64
+_DEEPEST_TUPLE = 4
+
+
+class Pairs(NamedTuple):
+    keys: pa.Array
+    values: pa.Array
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.keys.nbytes + self.values.nbytes)
+
+
+class Snapshot(bytes):
+    """A mutable value, pickled at the moment that it was yielded."""
+
+    __slots__ = ()
+
+
+def is_immutable(value: Any) -> bool:
+    kind = type(value)
+    return kind in NATIVE_TYPES or (kind is tuple and all(map(is_immutable, value)))
+
+
+def freeze(value: Any) -> Any:
+    """What may be held in place of `value` until its batch is full."""
+    return value if is_immutable(value) else Snapshot(pickle.dumps(value, 5))
+
+
+def is_pickled(kind: pa.DataType) -> bool:
+    return bool(kind == PICKLED)
+
+
+def is_tuple(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and not is_pickled(kind)
+
+
+def is_variable_width(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_large_string(kind) or pa.types.is_large_binary(kind))
+
+
+def to_column(items: Sequence[Any]) -> pa.Array:
+    column = native_column(items)
+    return pickled_column(items) if column is None else column
+
+
+def native_column(items: Sequence[Any], depth: int = 0) -> pa.Array | None:
+    if not items:
+        return pa.nulls(0)
+    kind: type = type(items[0])
+    if countOf(map(type, items), kind) == len(items):
+        if kind is tuple:
+            return _tuple_column(items, depth)
+        if kind in (int, float):
+            return _number_column(items, kind)
+    else:
+        kind, *others = set(map(type, items)) - {NoneType}
+        if others:
+            return None
+    if kind not in NATIVE_TYPES or (kind is datetime and _has_time_zones(items)):
+        return None
+    try:
+        return pa.array(items, NATIVE_TYPES[kind])
+    except (OverflowError, UnicodeEncodeError):
+        return None
+
+
+def _number_column(numbers: Sequence[Any], kind: type) -> pa.Array | None:
+    try:
+        packed = struct.Struct(f"{len(numbers)}{'q' if kind is int else 'd'}").pack(*numbers)
+    except struct.error:
+        return None
+    return pa.Array.from_buffers(NATIVE_TYPES[kind], len(numbers), [None, pa.py_buffer(packed)])
+
+
+def _has_time_zones(moments: Iterable[datetime | None]) -> bool:
+    return any(map(attrgetter("tzinfo"), filter(None, moments))) or any(map(attrgetter("fold"), filter(None, moments)))
+
+
+def _tuple_column(tuples: Sequence[tuple[Any, ...]], depth: int) -> pa.Array | None:
+    width = len(tuples[0])
+    if not 0 < width <= _WIDEST_TUPLE or depth == _DEEPEST_TUPLE or countOf(map(len, tuples), width) < len(tuples):
+        return None
+    fields = []
+    for position in range(width):
+        field = native_column(list(map(itemgetter(position), tuples)), depth + 1)
+        if field is None:
+            return None
+        fields.append(field)
+    return tuple_column(fields)
+
+
+def tuple_column(fields: Sequence[pa.Array]) -> pa.Array:
+    return pa.StructArray.from_arrays(fields, names=[str(position) for position in range(len(fields))])
+
+
+def pickled_column(items: Iterable[Any]) -> pa.Array:
+    pickles = [item if type(item) is Snapshot else pickle.dumps(item, 5) for item in items]
+    return pa.StructArray.from_arrays([pa.array(pickles, pa.large_binary())], fields=list(PICKLED))
+
+
+def to_python(column: pa.Array) -> list[Any]:
+    if is_pickled(column.type):
+        return list(map(pickle.loads, column.field(0).to_pylist()))
+    if is_tuple(column.type):
+        return list(zip(*map(to_python, column.flatten()), strict=True))
+    items: list[Any] = column.to_pylist()
+    return items
+
+
+def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
+    """The type that holds columns of all these types exactly."""
+    return reduce(_wider_type, set(kinds))
+
+
+def _wider_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if one == other:
+        return one
+    if is_tuple(one) and is_tuple(other) and one.num_fields == other.num_fields:
+        fields = [(a.name, _wider_type(a.type, b.type)) for a, b in zip(one, other, strict=True)]
+        return PICKLED if any(is_pickled(kind) for _, kind in fields) else pa.struct(fields)
+    if pa.types.is_struct(one) or pa.types.is_struct(other):
+        return PICKLED
+    return other if pa.types.is_null(one) else one if pa.types.is_null(other) else PICKLED
+
+
+def convert(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """`column` as `kind`, which `common_type` gave."""
+    if column.type == kind:
+        return column
+    if is_pickled(kind):
+        return pickled_column(to_python(column))
+    if is_tuple(kind):
+        return tuple_column([convert(field, to.type) for field, to in zip(column.flatten(), kind, strict=True)])
+    return pa.nulls(len(column), kind)
+
+
+def concatenate(columns: Sequence[pa.Array]) -> pa.Array:
+    columns = [column for column in columns if len(column)] or [pa.nulls(0)]
+    if len(columns) == 1:
+        return columns[0]
+    kind = common_type(column.type for column in columns)
+    return pa.concat_arrays([convert(column, kind) for column in columns])
+
+
+def offsets_of(column: pa.Array) -> Ints:
+    """Where each item of a string or bytes column starts in its data buffer, and where the last one ends."""
+    return np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, column.offset * 8)
+
+
+def item_sizes(column: pa.Array) -> Ints:
+    """Roughly the bytes that each item takes."""
+    if pa.types.is_struct(column.type):
+        return reduce(np.add, map(item_sizes, column.flatten()))
+    if is_variable_width(column.type):
+        return np.diff(offsets_of(column)) + 8
+    return np.full(len(column), 8)
+
+
+def take(column: pa.Array, positions: NDArray[np.integer]) -> pa.Array:
+    return pc.take(column, positions, boundscheck=False)

@@ -1,0 +1,43 @@
+"""`sum`, `min` and `max` as reducers: natively where that gives exactly what Python would, and else in Python."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kubereduce_worker.pairs.groups import Codes
+
+_UFUNCS: dict[object, np.ufunc] = {sum: np.add, min: np.minimum, max: np.maximum}
+
+
+def is_fold(reducer: object) -> bool:
+    return any(reducer is builtin for builtin in _UFUNCS)
+
+
+def fold_natively(builtin: object, codes: Codes, groups: int, values: pa.Array) -> pa.Array | None:
+    """The result for each of the groups that `codes` number, or None if only Python can be exact."""
+    if values.null_count or values.type not in (pa.int64(), pa.float64()):
+        return None
+    numbers = values.to_numpy()
+    results = np.zeros(groups, numbers.dtype)
+    if builtin is sum:
+        if numbers.dtype.kind == "i" and max(-int(numbers.min()), int(numbers.max())) * len(numbers) >= 2**63:
+            return None
+    elif numbers.dtype.kind == "f" and (np.isnan(numbers).any() or np.signbit(numbers[numbers == 0]).any()):
+        return None  # Python keeps whichever came first
+    else:
+        results[codes] = numbers
+    with np.errstate(all="ignore"):
+        _UFUNCS[builtin].at(results, codes, numbers)
+    return pa.array(results)
+
+
+def fold_in_python(builtin: Callable[..., Any]) -> Callable[[Any, Iterable[Any]], Iterator[tuple[Any, Any]]]:
+    def reducer(key: Any, values: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+        # Strictly left to right, as the native sum is. The builtin compensates for rounding from Python 3.12 on.
+        yield key, reduce(operator.add, values, 0) if builtin is sum else builtin(values)
+
+    return reducer

@@ -1,0 +1,134 @@
+"""Pairs with each run of equal keys stored once, and the array arithmetic that makes and cuts them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from kubereduce_worker.pairs.columns import Ints, Pairs, item_sizes, take, to_python
+from kubereduce_worker.pairs.keys import comparable
+from kubereduce_worker.pairs.words import sort_order
+
+Codes = NDArray[np.integer]
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Key i owns `values[bounds[i]:bounds[i + 1]]`, which is never empty. One key may head several groups."""
+
+    keys: pa.Array
+    bounds: Ints
+    values: pa.Array
+
+    @classmethod
+    def singletons(cls, pairs: Pairs) -> Self:
+        return cls(pairs.keys, np.arange(len(pairs.keys) + 1), pairs.values)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def counts(self) -> Ints:
+        return np.diff(self.bounds)
+
+    @property
+    def is_flat(self) -> bool:
+        return len(self.keys) == len(self.values)
+
+    def spread(self, per_group: Codes) -> Codes:
+        """One item for each value, from one for each group."""
+        return per_group if self.is_flat else np.repeat(per_group, self.counts)
+
+    def flatten(self) -> Pairs:
+        return Pairs(self.keys if self.is_flat else take(self.keys, self.spread(np.arange(len(self)))), self.values)
+
+    def slice(self, start: int, stop: int) -> "Groups":
+        first, last = self.bounds[start], self.bounds[stop]
+        return Groups(self.keys[start:stop], self.bounds[start : stop + 1] - first, self.values[first:last])
+
+    def take(self, positions: Codes) -> "Groups":
+        if self.is_flat:
+            return Groups.singletons(Pairs(take(self.keys, positions), take(self.values, positions)))
+        counts = self.counts[positions]
+        bounds = bounds_of(counts)
+        value_positions = np.repeat(self.bounds[positions] - bounds[:-1], counts) + np.arange(bounds[-1])
+        return Groups(take(self.keys, positions), bounds, take(self.values, value_positions))
+
+    def cut(self, nbytes: int) -> Iterator["Groups"]:
+        """Pieces of about `nbytes`, cut inside a group where need be."""
+        if self.keys.nbytes + self.values.nbytes <= nbytes:
+            yield self
+            return
+        sizes = item_sizes(self.values)
+        sizes[self.bounds[:-1]] += item_sizes(self.keys)
+        for start, stop in even_cuts(sizes, nbytes):
+            first, bounds = bounds_within(self.bounds, start, stop)
+            yield Groups(self.keys[first : first + len(bounds) - 1], bounds, self.values[start:stop])
+
+    def value_iterators(self) -> list[Iterator[Any]]:
+        values, bounds = to_python(self.values), self.bounds.tolist()
+        return [iter(values[start:stop]) for start, stop in pairwise(bounds)]
+
+
+def bounds_of(counts: Codes) -> Ints:
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=bounds[1:])
+    return bounds
+
+
+def bounds_within(bounds: Ints, start: int, stop: int) -> tuple[int, Ints]:
+    """The first group that has a value in [start, stop), and the bounds of all those that do, counted from `start`."""
+    first, last = int(bounds.searchsorted(start, "right")) - 1, bounds.searchsorted(stop)
+    return first, bounds[first : last + 1].clip(start, stop) - start
+
+
+def even_cuts(sizes: Ints, nbytes: int) -> Iterator[tuple[int, int]]:
+    """Non-empty ranges that cover `sizes`, each adding up to about `nbytes`."""
+    totals = np.cumsum(sizes)
+    inner = totals.searchsorted(np.arange(nbytes, totals[-1], nbytes), "right")
+    return pairwise(sorted({0, *inner.tolist(), len(sizes)}))
+
+
+def number_keys(keys: pa.Array) -> tuple[pa.Array, Codes]:
+    """The distinct keys, each as it was first seen, and every key's position among them."""
+    distinct, codes, _ = _encode(keys)
+    return distinct, codes
+
+
+def rank_keys(keys: pa.Array) -> tuple[pa.Array, Codes]:
+    """As `number_keys`, with the distinct keys in ascending order."""
+    distinct, codes, dictionary = _encode(keys)
+    order = sort_order(dictionary)
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    return take(distinct, order), ranks[codes]
+
+
+def _encode(keys: pa.Array) -> tuple[pa.Array, Codes, pa.Array]:
+    stand_ins = comparable(keys)
+    encoded = stand_ins.dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    if stand_ins is keys:
+        return encoded.dictionary, codes, encoded.dictionary
+    # Arrow numbers items as it meets them, so the highest code so far rises at each first sight.
+    first_sights = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    return take(keys, first_sights), codes, encoded.dictionary
+
+
+def stable_order(codes: Codes) -> Ints:
+    """A stable argsort. Sorting each code together with its position is several times quicker than NumPy's own."""
+    packed = codes.astype(np.int64)
+    packed <<= 32
+    packed |= np.arange(len(codes), dtype=np.uint32)
+    packed.sort()
+    packed &= 0xFFFFFFFF
+    return packed
+
+
+def gather(distinct: pa.Array, codes: Codes, values: pa.Array) -> Groups:
+    """One group for each distinct key, with its values in the order given."""
+    return Groups(distinct, bounds_of(np.bincount(codes)), take(values, stable_order(codes)))

@@ -1,0 +1,154 @@
+"""The `ctx` that a job's functions receive."""
+
+import inspect
+import operator
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+from weakref import WeakSet
+
+from kubereduce_api.job import Function
+from kubereduce_api.limits import MAX_COUNTER_NAME_CHARS, MAX_COUNTERS
+from kubereduce_api.tasks import SKIPPED_RECORDS, StageKind
+from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.errors import MisuseError
+from kubereduce_worker.tasks.blame import brief
+
+_BUILT_IN_COUNTER = re.compile(rf"{SKIPPED_RECORDS}|({'|'.join(StageKind)})\d*\.(input|output)_(records|groups|bytes)")
+_LONGEST_SIDE_NAME = 512
+_LONGEST_SEGMENT = 255
+
+
+class TaskCounter:
+    __slots__ = ("_undo", "value")
+
+    def __init__(self, undo: "_Undo") -> None:
+        self.value: int | None = None  # a counter that was never raised is not reported
+        self._undo = undo
+
+    def add(self, n: int = 1) -> None:
+        if type(n) is not int:
+            n = _whole_number(n)
+        if self._undo.is_recording:
+            self._undo.steps.append(partial(setattr, self, "value", self.value))
+        self.value = (self.value or 0) + n
+
+
+def _whole_number(n: Any) -> int:
+    try:
+        return int(operator.index(n))
+    except TypeError:
+        raise MisuseError(f"a counter counts in whole numbers, not {brief(n)}") from None
+
+
+class _Undo:
+    def __init__(self) -> None:
+        self.is_recording = False
+        self.steps: list[Callable[[], object]] = []
+
+
+class TaskContext:
+    def __init__(self, attempt: Attempt, find_file: Callable[[str], str]) -> None:
+        self.params: Mapping[str, str] = dict(attempt.job.spec.params)
+        self.path: str | None = None
+        self.task = attempt.ref.task
+        self.attempt = str(attempt.ref.attempt)
+        self._attempt = attempt
+        self._find_file = find_file
+        self._counters: dict[str, TaskCounter] = {}
+        self._side_outputs: dict[str, Path] = {}
+        self._open_files: WeakSet[BinaryIO] = WeakSet()
+        self._undo = _Undo()
+        self._is_rehearsal = False
+
+    def counter(self, name: str) -> TaskCounter:
+        try:
+            return self._counters[name]
+        except KeyError:
+            pass
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_COUNTER_NAME_CHARS or not name.isprintable():
+            raise MisuseError(f"a counter's name is 1 to {MAX_COUNTER_NAME_CHARS} printable characters: {brief(name)}")
+        if _BUILT_IN_COUNTER.fullmatch(name):
+            raise MisuseError(f"{name!r} is a built-in counter: choose another name")
+        if len(self._counters) == MAX_COUNTERS:
+            raise MisuseError(f"a job has at most {MAX_COUNTERS} counters: to count by key, yield pairs")
+        return self._counters.setdefault(name, TaskCounter(self._undo))
+
+    def file(self, name: str) -> str:
+        return self._find_file(name)
+
+    def side_output(self, name: str) -> BinaryIO:
+        _check_side_name(name)
+        if self._is_rehearsal:
+            return open(os.devnull, "wb")
+        if name in self._side_outputs:
+            raise MisuseError(f"the side output {name!r} was opened twice: keep it open, or use another name")
+        path = self._side_outputs[name] = self._attempt.workdir / f"side-{len(self._side_outputs)}"
+        if self._undo.is_recording:
+            self._undo.steps.append(partial(self._side_outputs.pop, name))
+        path.unlink(missing_ok=True)  # an undone record may still hold the old file
+        file = path.open("wb")
+        self._open_files.add(file)
+        return file
+
+    # The rest is for the engine.
+
+    def bind(self, function: Function, arguments: int = 2) -> Function:
+        """`function`, with this context given to it if its last parameter is named `ctx`."""
+        try:
+            last = list(inspect.signature(function).parameters.values())[-1]
+        except (ValueError, IndexError):
+            return function
+        if last.name != "ctx":
+            return function
+        if arguments == 2 and last.kind is not last.KEYWORD_ONLY and last.default is last.empty:
+            return lambda key, value: function(key, value, self)
+        return partial(function, ctx=self)
+
+    def counts(self) -> dict[str, int]:
+        return {name: counter.value for name, counter in list(self._counters.items()) if counter.value is not None}
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """Takes back the counts and new side outputs of a record that fails."""
+        self._undo.is_recording = True
+        try:
+            yield
+        except BaseException:
+            for step in reversed(self._undo.steps):
+                step()
+            raise
+        finally:
+            self._undo.is_recording = False
+            self._undo.steps.clear()
+
+    def rehearse(self) -> None:
+        """In a forked process whose work will be thrown away: keeps it from writing to the real side outputs."""
+        self._is_rehearsal = True
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for descriptor in (1, 2, *(file.fileno() for file in self._open_files if not file.closed)):
+            os.dup2(nowhere, descriptor)
+
+    def upload_side_outputs(self) -> None:
+        for file in list(self._open_files):
+            file.close()
+        for name, path in self._side_outputs.items():
+            self._attempt.store.upload(path, self._attempt.destination.extra(self._attempt.ref, f"_side/{name}"))
+
+
+def _check_side_name(name: str) -> None:
+    if not (
+        isinstance(name, str)
+        and name.isprintable()
+        and len(name.encode()) <= _LONGEST_SIDE_NAME
+        and "\\" not in name
+        and all(part not in ("", ".", "..") and len(part.encode()) <= _LONGEST_SEGMENT for part in name.split("/"))
+    ):
+        raise MisuseError(
+            f"{brief(name)} cannot name a side output: use a relative path such as 'images/a.jpg', "
+            f"with no '..' or backslash, of at most {_LONGEST_SIDE_NAME} bytes"
+        )
