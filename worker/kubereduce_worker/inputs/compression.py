@@ -1,0 +1,67 @@
+"""Decompresses every member of an archive, and refuses one that is cut short or damaged."""
+
+import io
+import lzma
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+from isal import igzip, isal_zlib
+
+from kubereduce_worker.inputs.files import InputFile
+
+_DAMAGE = (OSError, EOFError, isal_zlib.error, lzma.LZMAError, pa.ArrowInvalid)
+
+
+def decompress(file: InputFile, stored: Iterator[bytes], size: int) -> Iterator[bytes]:
+    """Every chunk but the last holds `size` bytes."""
+    position = 0
+    try:
+        with _open(file.compression, stored) as stream:
+            while chunk := stream.read(size):
+                position += len(chunk)
+                yield chunk
+    except _DAMAGE as error:
+        problem = f"it is truncated, damaged or not a .{file.compression} file ({error}). Replace or rename it"
+        raise file.fault(problem, position) from None
+
+
+def _open(extension: str | None, stored: Iterator[bytes]) -> Any:
+    # The standard library's bz2 and lzma files take a damaged later member for the end of the data.
+    if extension == "xz":
+        return _as_file(_xz_members(stored))
+    if extension == "gz":
+        return igzip.IGzipFile(fileobj=_as_file(stored), mode="rb")
+    return pa.CompressedInputStream(_as_file(stored), "zstd" if extension == "zst" else extension)
+
+
+def _xz_members(stored: Iterator[bytes]) -> Iterator[bytes]:
+    member = None
+    for data in stored:
+        while data or (member and not member.needs_input):
+            if member is None and not (data := data.lstrip(b"\0")):  # members may be padded
+                break
+            member = member or lzma.LZMADecompressor()
+            yield member.decompress(data, io.DEFAULT_BUFFER_SIZE * 64)
+            data, member = (member.unused_data, None) if member.eof else (b"", member)
+    if member:
+        raise EOFError("it ends in the middle of a member")
+
+
+def _as_file(chunks: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_ChunkReader(chunks))
+
+
+class _ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count

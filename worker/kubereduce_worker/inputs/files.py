@@ -1,0 +1,88 @@
+"""An input file as it was when the job was planned, and the pieces into which it is cut."""
+
+import sys
+from typing import NamedTuple
+
+from kubereduce_api import limits
+from kubereduce_api.reasons import Reason
+from kubereduce_api.redaction import redact
+from kubereduce_api.spec import InputFormat
+from kubereduce_worker.errors import TaskError
+
+# How many times larger a typical file is once it is decompressed.
+_EXPANSION = {"gz": 4, "zst": 4, "bz2": 5, "xz": 5}
+_PARQUET_EXPANSION = 3
+
+END_OF_FILE = sys.maxsize
+
+
+class Settings(NamedTuple):
+    """One entry of `input.paths`, with its defaults filled in and its sizes in bytes."""
+
+    format: InputFormat
+    split_size: int | None
+    encoding: str
+    delimiter: str | None
+    header_row: int | None
+    columns: tuple[str, ...] | None
+    record_size: int
+
+
+class InputFile(NamedTuple):
+    url: str
+    size: int
+    version: str
+    settings: Settings
+
+    @property
+    def compression(self) -> str | None:
+        name = self.url.partition("?")[0] if self.url.startswith(("http://", "https://")) else self.url
+        extension = name.rpartition(".")[2].lower()
+        return extension if extension in _EXPANSION and "." in name and self.size else None
+
+    @property
+    def expansion(self) -> int:
+        if self.compression:
+            return _EXPANSION[self.compression]
+        return _PARQUET_EXPANSION if self.settings.format == "parquet" else 1
+
+    @property
+    def full_size(self) -> int:
+        """An estimate of the size without compression."""
+        return self.size * self.expansion
+
+    @property
+    def is_splittable(self) -> bool:
+        return self.compression is None and self.settings.format != "file"
+
+    def fault(self, problem: str, offset: int | None = None) -> TaskError:
+        """Something that is wrong with the file as a whole, so that skipping a record cannot get past it."""
+        return TaskError(Reason.BAD_INPUT, redact(f"{self.url}: {problem}"), path=redact(self.url), offset=offset)
+
+    def check_record_size(self, size: int, offset: int, advice: str) -> None:
+        if size > limits.MAX_RECORD_BYTES:
+            limit = limits.MAX_RECORD_BYTES // limits.MIB
+            raise self.fault(f"the record at offset {offset} is over the limit of {limit} MiB. {advice}", offset)
+
+
+class Piece(NamedTuple):
+    """The records of a file that start from byte `start` up to byte `end`."""
+
+    file: InputFile
+    start: int
+    end: int
+    row_groups: range | None = None
+    """In a Parquet file these say which records, and the bytes serve only to measure progress."""
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    @property
+    def full_size(self) -> int:
+        return self.size * self.file.expansion
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The offsets between which its records start. Those of a compressed file count decompressed bytes."""
+        return (0, END_OF_FILE) if self.file.compression else (self.start, self.end)

@@ -1,0 +1,1 @@
+"""One reader for each input format, and the line handling that they share."""

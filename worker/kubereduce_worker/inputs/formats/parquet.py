@@ -1,0 +1,127 @@
+"""Parquet, split by row group."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kubereduce_api.limits import MIB
+from kubereduce_worker.inputs.blocks import Block, Integers, TableBlock
+from kubereduce_worker.inputs.files import InputFile, Piece
+from kubereduce_worker.inputs.source import CHUNK_BYTES, Source, read_ahead
+from kubereduce_worker.storage import Store
+
+_MAX_BLOCK_ROWS = 16_384  # encoded sizes say little about how large repeated values become
+_BUFFER_BYTES = 4 * MIB  # for each column, so that a row group of any size can be streamed
+
+
+class ParquetBlock(TableBlock):
+    def __init__(self, file: InputFile, numbers: Integers, rows: pa.RecordBatch) -> None:
+        super().__init__(file.url, numbers, rows)
+        self._file = file
+
+    def values(self) -> list[Any]:
+        columns = [self._for_python(name, self._rows[name]) for name in self._rows.schema.names]
+        with self._converting("a value"):
+            return pa.StructArray.from_arrays(columns, self._rows.schema.names).to_pylist()  # type: ignore[no-any-return]
+
+    def _for_python(self, name: str, column: pa.Array) -> pa.Array:
+        with self._converting(f"a value of the column {name!r}"):
+            if pa.types.is_dictionary(column.type):
+                column = column.dictionary_decode()
+            # Left in nanoseconds, these would become pandas objects wherever pandas happens to be installed.
+            if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
+                return column.cast(pa.timestamp("us", column.type.tz))
+            return column.cast(pa.duration("us")) if column.type == pa.duration("ns") else column
+
+    @contextmanager
+    def _converting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OverflowError, KeyError) as error:
+            first, advice = int(self._keys[0]), "Leave the column out with input.columns, or use batch_mapper"
+            raise self._file.fault(f"from row {first}, Python cannot hold {what} ({error}). {advice}", first) from None
+
+
+def cut(file: InputFile, split_size: int, store: Store) -> list[Piece]:
+    """Gathers row groups into pieces of about `split_size`."""
+    with _reading(file):
+        footer = pq.read_metadata(_RangeReader(Source(Piece(file, 0, file.size), store)))
+    pieces, first, start, end = [], 0, 0, 0
+    for index in range(footer.num_row_groups):
+        size = _stored_size(footer.row_group(index))
+        if index > first and (end + size - start) * file.expansion > split_size:
+            pieces.append(Piece(file, start, end, range(first, index)))
+            first, start = index, end
+        end += size
+    return [*pieces, Piece(file, start, file.size, range(first, footer.num_row_groups))]
+
+
+def read_parquet(source: Source) -> Iterator[Block]:
+    blocks = _blocks(source)
+    yield from read_ahead(blocks) if source.piece.size > CHUNK_BYTES else blocks
+
+
+def _blocks(source: Source) -> Iterator[Block]:
+    file, groups = source.file, source.piece.row_groups
+    content = pa.BufferReader(b"".join(source.chunks())) if groups is None else _RangeReader(source)
+    with _reading(file):
+        table = pq.ParquetFile(content, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True)
+        columns, footer = _select(file, table.schema_arrow.names), table.metadata
+        groups = range(footer.num_row_groups) if groups is None else groups
+        number = sum(footer.row_group(index).num_rows for index in range(groups.start))
+        position = source.piece.start
+        for index in groups:
+            group, group_start = footer.row_group(index), number
+            count = min(max(1, group.num_rows * CHUNK_BYTES // max(1, group.total_byte_size)), _MAX_BLOCK_ROWS)
+            for rows in table.iter_batches(count, [index], columns, use_threads=False):
+                numbers = np.arange(number, number + len(rows))
+                number += len(rows)
+                source.reach(position + _stored_size(group) * (number - group_start) // max(1, group.num_rows))
+                yield ParquetBlock(file, numbers, rows.select(columns))
+            position += _stored_size(group)
+
+
+def _select(file: InputFile, names: list[str]) -> list[str]:
+    counts = Counter(names)
+    selected = list(dict.fromkeys(file.settings.columns or names))
+    for name in selected:
+        if counts[name] != 1:
+            problem = f"{counts[name] or 'no'} columns are named {name!r}"
+            raise file.fault(f"{problem}. Set input.columns to some of these: {', '.join(names[:100])}")
+    return selected
+
+
+def _stored_size(group: Any) -> int:
+    return sum(group.column(index).total_compressed_size for index in range(group.num_columns))
+
+
+@contextmanager
+def _reading(file: InputFile) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        problem = f"it is damaged, or is not Parquet ({str(error).strip()})"
+        raise file.fault(f"{problem}. Replace it, or check input.format") from None
+
+
+class _RangeReader(io.RawIOBase):
+    """Fetches only the footer and the columns that Arrow asks for."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._position = offset + (0, self._position, self._source.file.size)[whence]
+        return self._position
+
+    def read(self, size: int = -1, /) -> bytes:
+        data = self._source.read(self._position, self._source.file.size if size < 0 else self._position + size)
+        self._position += len(data)
+        return data
