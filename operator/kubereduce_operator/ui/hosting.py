@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
 
@@ -14,11 +14,9 @@ LOOPBACK = "127.0.0.1"
 
 
 @asynccontextmanager
-async def serve(
-    source: Source, port: int = 0, lock: AbstractContextManager[object] | None = None
-) -> AsyncIterator[str]:
-    """Serves from the running loop, and yields the page's URL. Jobs and schedulers are read only under `lock`."""
-    runner = web.AppRunner(make_app(source, lock or nullcontext()), access_log=None, shutdown_timeout=1)
+async def serve(source: Source, port: int = 0) -> AsyncIterator[str]:
+    """Serves from the running loop, and yields the page's URL. That loop must own the jobs' schedulers."""
+    runner = web.AppRunner(make_app(source), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         await web.TCPSite(runner, LOOPBACK, port).start()
@@ -28,13 +26,13 @@ async def serve(
 
 
 @contextmanager
-def serve_in_thread(source: Source, port: int = 0, lock: AbstractContextManager[object] | None = None) -> Iterator[str]:
-    """As `serve`, for a host with no loop of its own."""
+def serve_in_thread(source: Source, port: int = 0) -> Iterator[str]:
+    """As `serve`, for a host with no loop of its own, whose schedulers have stopped."""
     url: Future[str] = Future()
     stop: Future[None] = Future()
 
     async def serve_until_stopped() -> None:
-        async with serve(source, port, lock) as address:
+        async with serve(source, port) as address:
             url.set_result(address)
             await asyncio.wrap_future(stop)
 

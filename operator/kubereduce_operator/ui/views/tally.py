@@ -1,0 +1,73 @@
+"""Follows a job's history, so that a refresh costs what has happened since the last one."""
+
+import asyncio
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from itertools import islice
+
+from kubereduce_operator.scheduler import AttemptRecord, History
+
+MAX_MARKED_A_WORKER = 20
+_ATTEMPTS_A_TURN = 2000  # then the loop gets to answer heartbeats
+_MAX_FORGOTTEN = 100_000  # attempts that the history has dropped, and that the tally alone keeps alive
+
+
+@dataclass
+class StageTally:
+    started: float = float("inf")
+    ended: float = 0
+    succeeded: int = 0
+    input_bytes: int = 0
+    sizes: dict[int, int] = field(default_factory=dict)
+    """For a reduce stage: each finished task's input bytes."""
+
+
+@dataclass
+class WorkerTally:
+    ended: list[AttemptRecord] = field(default_factory=list)
+    marked: deque[AttemptRecord] = field(default_factory=lambda: deque(maxlen=MAX_MARKED_A_WORKER))
+    """The latest that were out of the ordinary."""
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._catching_up = asyncio.Lock()
+        self._start_from(0)
+
+    def _start_from(self, position: int) -> None:
+        self.stages: defaultdict[str, StageTally] = defaultdict(StageTally)
+        self.workers: defaultdict[str, WorkerTally] = defaultdict(WorkerTally)
+        self.running: list[AttemptRecord] = []
+        self._first = self._next = position
+
+    async def catch_up(self, history: History) -> None:
+        async with self._catching_up:
+            oldest = history.ended_count - len(history.ended)
+            if oldest > min(self._next, self._first + _MAX_FORGOTTEN):
+                self._start_from(oldest)
+            running = history.running()
+            for attempt in list(islice(reversed(history.ended), history.ended_count - self._next))[::-1]:
+                self._add(attempt)
+                self._next += 1
+                if self._next % _ATTEMPTS_A_TURN == 0:
+                    await asyncio.sleep(0)
+            self.running = running
+            for attempt in running:
+                self._note_start(attempt)
+
+    def _note_start(self, attempt: AttemptRecord) -> tuple[StageTally, WorkerTally]:
+        stage = self.stages[attempt.stage]
+        stage.started = min(stage.started, attempt.started)
+        return stage, self.workers[attempt.worker]
+
+    def _add(self, attempt: AttemptRecord) -> None:
+        stage, worker = self._note_start(attempt)
+        stage.ended = attempt.ended or stage.ended
+        worker.ended.append(attempt)
+        if attempt.state == "succeeded":
+            stage.succeeded += 1
+            stage.input_bytes += attempt.input_bytes
+            if attempt.stage.startswith("reduce"):
+                stage.sizes[attempt.index] = attempt.input_bytes
+        if attempt.kind != "first" or attempt.state != "succeeded":
+            worker.marked.append(attempt)
