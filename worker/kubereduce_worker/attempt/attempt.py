@@ -1,6 +1,7 @@
 """One run of one task."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,15 @@ class Attempt:
     memory: int
     """The bytes that this process may use. Results must never depend on it."""
     counters: Counter[str] = field(default_factory=Counter)
+    checksum: int = 0
+    """Of what the attempt leaves for the next stage."""
+    fraction: float = 0.0
+    """How much of the task is done, from 0 to 1."""
+    input_bytes: int = 0
+    """The size of the task's whole input, once it is known."""
+    activity: Callable[[], object] = lambda: None
+    """Gives a different answer whenever the job's code has read a record, yielded a pair or raised a counter."""
+    user_counts: Callable[[], dict[str, int]] = dict
 
     @property
     def ref(self) -> AttemptRef:
@@ -49,3 +59,6 @@ class Attempt:
     def count(self, name: str, amount: int) -> None:
         """Raises one of this stage's built-in counters, such as `output_bytes`."""
         self.counters[f"{self.assignment.stage.name}.{name}"] += amount
+
+    def counts(self) -> dict[str, int]:
+        return dict(self.counters) | self.user_counts()

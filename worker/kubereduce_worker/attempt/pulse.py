@@ -2,6 +2,8 @@
 
 import mmap
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 PULSE_BYTES = mmap.PAGESIZE
 
@@ -45,6 +47,13 @@ class Pulse:
 
     def leave_record(self) -> None:
         self.enter_record(NOWHERE, None, None, exact=True)
+
+    @contextmanager
+    def outside_records(self) -> Iterator[None]:
+        """For work in the middle of a record that a crash should not be blamed on it for."""
+        ordinal, self._numbers[_ORDINAL] = self.ordinal, NOWHERE
+        yield
+        self._numbers[_ORDINAL] = ordinal
 
     @property
     def ordinal(self) -> int:

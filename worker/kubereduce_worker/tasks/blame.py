@@ -2,6 +2,7 @@
 
 import errno
 import reprlib
+import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,13 @@ def not_a_pair(item: Any) -> MisuseError:
 
 def summary(error: BaseException) -> str:
     return str(error) if isinstance(error, MisuseError) else f"{type(error).__name__}: {error}"
+
+
+def ending(status: int) -> str:
+    """How a process ended, from its return code."""
+    if status >= 0:
+        return f"the process exited with status {status}"
+    return f"the process was ended by signal {-status} ({signal.strsignal(-status)})"
 
 
 def is_the_records_fault(error: BaseException) -> bool:

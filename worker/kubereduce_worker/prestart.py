@@ -1,0 +1,66 @@
+"""Starts the processes that run tasks. It needs only the standard library, so the first can start before all else."""
+
+import mmap
+import os
+import socket
+import subprocess
+import sys
+from typing import NamedTuple
+
+_MAIN = """
+import gc, sys
+gc.disable()
+sys.path[:] = sys.argv[3:]
+from kubereduce_worker.process.child import main
+main()
+"""
+# A process has one CPU, so libraries need no pools of threads.
+_DEFAULTS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class Started(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    channel: socket.socket
+    pulse_descriptor: int
+
+
+_waiting: list[Started] = []
+
+
+def prestart() -> None:
+    """Lets a process import its libraries while the caller imports its own. It exits with the caller if unused."""
+    _waiting.append(_start())
+
+
+def start() -> Started:
+    return _waiting.pop() if _waiting else _start()
+
+
+def _start() -> Started:
+    ours, theirs = socket.socketpair()
+    pulse = _shared_page()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno()), str(pulse), *sys.path],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=(theirs.fileno(), pulse),
+            # A fixed seed gives sets the same order in every process.
+            env=_DEFAULTS | dict(os.environ) | {"PYTHONHASHSEED": "0"},
+            # Ctrl-C is for the supervisor to act on, and one signal to the group ends whatever the job has started.
+            start_new_session=True,
+        )
+    return Started(process, ours, pulse)
+
+
+def _shared_page() -> int:
+    if sys.platform == "linux":
+        descriptor = os.memfd_create("pulse")
+    else:
+        import tempfile
+
+        descriptor, path = tempfile.mkstemp()
+        os.unlink(path)
+    os.ftruncate(descriptor, mmap.PAGESIZE)
+    return descriptor

@@ -1,0 +1,68 @@
+"""The process that runs tasks, one after another, until its supervisor goes away."""
+
+import faulthandler
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from kubereduce_worker.attempt.pulse import Pulse
+from kubereduce_worker.process.orders import Order, Report, to_line
+from kubereduce_worker.tasks.care import Care, Watch
+from kubereduce_worker.tasks.runner import Runner
+
+_TICK_SECONDS = 0.2
+_YOUNG_OBJECTS = 200_000
+
+
+def main() -> None:
+    channel, pulse = socket.socket(fileno=int(sys.argv[1])), Pulse(int(sys.argv[2]))
+    channel.set_inheritable(False)
+    del sys.argv[1:]
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
+    # By default the collector would walk each block of records many times over. The monitor runs it on a timer.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.enable()
+
+    pulse.beat()  # the first: the task timeout does not run while a process starts
+    runner, sending = Runner(pulse), threading.Lock()
+    threading.Thread(target=_monitor, args=(runner, pulse, channel, sending), daemon=True).start()
+    with suppress(ConnectionError):
+        for line in channel.makefile("rb"):
+            order = Order.model_validate_json(line)
+            watch = Watch(Care.RECORDS if order.watches_records else Care.NONE, order.crashes)
+            outcome = runner.run(order.job, order.assignment, watch, order.memory, order.cachedir)
+            with suppress(ValueError):  # the job may have closed them
+                sys.stdout.flush()
+                sys.stderr.flush()
+            with sending:
+                channel.sendall(to_line(Report(outcome=outcome)))
+    _exit()
+
+
+def _monitor(runner: Runner, pulse: Pulse, channel: socket.socket, sending: threading.Lock) -> None:
+    """Turns the job's activity into beats and progress, at no cost for each record."""
+    supervisor, last_activity = os.getppid(), None
+    with suppress(ConnectionError):
+        while os.getppid() == supervisor:
+            time.sleep(_TICK_SECONDS)
+            if (activity := runner.activity()) != last_activity:
+                last_activity = activity
+                pulse.beat()
+            with sending:
+                if runner.is_busy:
+                    channel.sendall(to_line(Report(progress=runner.progress())))
+            gc.collect(1)
+    _exit()
+
+
+def _exit() -> None:
+    os.killpg(0, signal.SIGKILL)

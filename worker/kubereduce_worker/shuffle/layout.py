@@ -1,0 +1,128 @@
+"""The bytes of a shuffle object: an index, then each partition's blocks in turn.
+
+An index entry is a partition's start, its end and a check of the two. A block is a header, an Arrow schema and one
+compressed Arrow record batch, under one checksum. Objects live only as long as their job, so this can change with the
+protocol version.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from kubereduce_worker.pairs.columns import Ints, Pairs
+from kubereduce_worker.pairs.groups import Groups
+from kubereduce_worker.pairs.words import Words, scramble
+
+ENTRY_BYTES = 24
+CODECS = (None, "zstd")
+
+_CHECKSUM = struct.Struct("<I")
+_HEADER = struct.Struct("<IIQQQQ")  # checksum, codec, schema bytes, stored bytes, raw bytes, values
+
+
+class CorruptError(Exception):
+    pass
+
+
+def encode_index(sizes: list[int]) -> bytes:
+    ends = (np.cumsum(sizes) + ENTRY_BYTES * len(sizes)).astype(np.uint64)
+    starts = ends - np.array(sizes, np.uint64)
+    return np.column_stack([starts, ends, _entry_checks(starts, ends, 0)]).astype("<u8").tobytes()
+
+
+def decode_index(data: bytes, partitions: range) -> Ints:
+    """A row of start and end for each of `partitions`, whose entries `data` holds."""
+    if len(data) != ENTRY_BYTES * len(partitions):
+        raise CorruptError
+    entries = np.frombuffer(data, "<u8").reshape(-1, 3)
+    if (entries[:, 2] != _entry_checks(entries[:, 0], entries[:, 1], partitions.start)).any():
+        raise CorruptError
+    return entries[:, :2].astype(np.int64)
+
+
+def _entry_checks(starts: Words, ends: Words, first: int) -> Words:
+    return scramble(scramble(starts + np.arange(first + 1, first + 1 + len(starts), dtype=np.uint64)) + ends)
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Groups as they were stored. Their size and types are known without decompressing them."""
+
+    schema: pa.Schema
+    codec: str | None
+    body: bytes | memoryview
+    raw_bytes: int
+    values: int
+
+    @property
+    def key_type(self) -> pa.DataType:
+        return self.schema.field(0).type
+
+    @property
+    def value_type(self) -> pa.DataType:
+        kind = self.schema.field(1).type
+        return kind.value_type if pa.types.is_large_list(kind) else kind
+
+    def decode(self) -> Groups:
+        raw = _codec(self.codec).decompress(self.body, self.raw_bytes) if self.codec else pa.py_buffer(self.body)
+        keys, values = pa.ipc.read_record_batch(raw, self.schema).columns
+        if pa.types.is_large_list(values.type):
+            return Groups(keys, values.offsets.to_numpy(), values.values)
+        return Groups.singletons(Pairs(keys, values))
+
+
+def encode_block(groups: Groups, codec: str | None) -> tuple[bytes, pa.Buffer]:
+    values = groups.values if groups.is_flat else pa.LargeListArray.from_arrays(groups.bounds, groups.values)
+    batch = pa.RecordBatch.from_arrays([groups.keys, values], names=["k", "v"])
+    raw = batch.serialize()
+    body = _codec(codec).compress(raw) if codec else raw
+    schema = batch.schema.serialize().to_pybytes()
+    head = _HEADER.pack(0, CODECS.index(codec), len(schema), len(body), len(raw), len(groups.values)) + schema
+    checked = head[_CHECKSUM.size :]
+    return _CHECKSUM.pack(zlib.crc32(body, zlib.crc32(checked))) + checked, body
+
+
+def decode_blocks(pieces: Iterable[bytes]) -> Iterator[Block]:
+    """The blocks in a partition's bytes, which may arrive cut anywhere."""
+    stream = _Stream(iter(pieces))
+    while header := stream.read(_HEADER.size, may_end=True):
+        checksum, codec, schema_bytes, stored_bytes, raw_bytes, values = _HEADER.unpack(header)
+        schema, body = bytes(stream.read(schema_bytes)), stream.read(stored_bytes)
+        if zlib.crc32(body, zlib.crc32(schema, zlib.crc32(header[_CHECKSUM.size :]))) != checksum:
+            raise CorruptError
+        yield Block(_schema(schema), CODECS[codec], body, raw_bytes, values)
+
+
+class _Stream:
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
+        self._rest = memoryview(b"")
+
+    def read(self, size: int, may_end: bool = False) -> bytes | memoryview:
+        parts = []
+        while size > len(self._rest):
+            parts.append(self._rest)
+            size -= len(self._rest)
+            piece = next(self._pieces, None)
+            if piece is None:
+                if may_end and not any(parts):
+                    return b""
+                raise CorruptError
+            self._rest = memoryview(piece)
+        wanted, self._rest = self._rest[:size], self._rest[size:]
+        return b"".join([*parts, wanted]) if any(parts) else wanted
+
+
+@lru_cache(maxsize=256)
+def _schema(serialized: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(serialized))
+
+
+@cache
+def _codec(name: str) -> pa.Codec:
+    return pa.Codec(name, compression_level=1)

@@ -1,0 +1,53 @@
+"""Builds and uploads the one shuffle object of an attempt."""
+
+import zlib
+from itertools import pairwise
+
+import numpy as np
+
+from kubereduce_api.limits import MIB
+from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.pairs.groups import Codes, Groups, bounds_of, stable_order
+from kubereduce_worker.shuffle.layout import encode_block, encode_index
+from kubereduce_worker.shuffle.shelf import Shelf
+from kubereduce_worker.storage import local_path
+
+_BLOCK_BYTES = 4 * MIB
+
+
+class ShuffleWriter:
+    def __init__(self, attempt: Attempt, partitions: int) -> None:
+        self._attempt = attempt
+        self._url = attempt.destination.data(attempt.ref)
+        # Compression pays only where the bytes cross a network.
+        self._codec = None if local_path(self._url) is not None and not attempt.job.in_pod else "zstd"
+        self._shelf = Shelf(attempt.workdir / "blocks", attempt.memory // 16)
+        self._tickets: list[list[int]] = [[] for _ in range(partitions)]
+        self._sizes = [0] * partitions
+        self._checksum = 0
+
+    def add(self, groups: Groups, partition: int = 0) -> None:
+        for piece in groups.cut(_BLOCK_BYTES):
+            head, body = encode_block(piece, self._codec)
+            self._tickets[partition] += [self._shelf.put(head), self._shelf.put(memoryview(body))]
+            self._sizes[partition] += len(head) + len(body)
+            self._checksum = zlib.crc32(head, self._checksum)
+            self._attempt.pulse.beat()
+
+    def scatter(self, groups: Groups, partitions: Codes) -> None:
+        """Sends each group to its partition, keeping their order."""
+        ordered = groups.take(stable_order(partitions))
+        for partition, (start, stop) in enumerate(pairwise(bounds_of(np.bincount(partitions)).tolist())):
+            if stop > start:
+                self.add(ordered.slice(start, stop), partition)
+
+    def finish(self) -> None:
+        path = self._attempt.workdir / "shuffle"
+        with self._shelf, path.open("wb") as file:
+            file.write(encode_index(self._sizes))
+            for tickets in self._tickets:
+                file.writelines(map(self._shelf.get, tickets))
+                self._attempt.pulse.beat()
+        self._attempt.count("output_bytes", path.stat().st_size)
+        self._attempt.checksum = self._checksum
+        self._attempt.store.upload(path, self._url)

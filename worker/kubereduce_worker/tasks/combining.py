@@ -1,0 +1,129 @@
+"""Shrinks a run of a map task's pairs before the shuffle: stores each repeated key once, and applies the combiner."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kubereduce_api.job import Function
+from kubereduce_api.limits import MIB
+from kubereduce_worker.errors import MisuseError
+from kubereduce_worker.pairs.columns import NATIVE_TYPES, Pairs, concatenate, freeze, take, to_column, to_python
+from kubereduce_worker.pairs.folds import fold_in_python, fold_natively, is_fold
+from kubereduce_worker.pairs.groups import Groups, bounds_of, gather, number_keys
+from kubereduce_worker.pairs.keys import is_same_key
+from kubereduce_worker.pairs.words import scramble
+from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, brief, not_a_pair
+from kubereduce_worker.tasks.session import Session
+
+# Fixed, not taken from the pod's memory: where a combiner runs shows in the output, if only by rounding.
+_RUN_BYTES = 96 * MIB
+_RUN_BATCHES = 20_000
+_SAMPLED_KEYS = 16384
+_SLICE_BYTES = MIB
+_LEAST_SHRINKAGE = 0.9
+
+
+def runs(batches: Iterable[Pairs]) -> Iterator[Pairs]:
+    held: list[Pairs] = []
+    nbytes = 0
+
+    def release() -> Pairs:
+        run = Pairs(concatenate([pairs.keys for pairs in held]), concatenate([pairs.values for pairs in held]))
+        held.clear()
+        return run
+
+    for pairs in batches:
+        held.append(pairs)
+        nbytes += max(pairs.nbytes, 16 * len(pairs.keys))
+        if nbytes >= _RUN_BYTES or len(held) == _RUN_BATCHES:
+            yield release()
+            nbytes = 0
+    if held:
+        yield release()
+
+
+class Combiner:
+    def __init__(self, session: Session) -> None:
+        step = session.step
+        self._pulse = session.attempt.pulse
+        self._function: Function | None = None
+        self._builtin: Function | None = None
+        if is_fold(chosen := step.combiner or step.reducer):
+            self._builtin = chosen
+        elif step.combiner:
+            self._function = session.ctx.bind(step.combiner)
+
+    def shrink(self, run: Pairs) -> Groups:
+        if not _keys_repeat(run.keys):
+            return Groups.singletons(run)
+        keys, codes = number_keys(run.keys)
+        if self._builtin and (folded := fold_natively(self._builtin, codes, len(keys), run.values)) is not None:
+            return Groups.singletons(Pairs(keys, folded))
+        groups = gather(keys, codes, run.values)
+        if self._builtin:
+            return self._fold(groups, self._builtin)
+        if self._function:
+            groups = self._combine(groups, self._function)
+            if len(groups.values) > _LEAST_SHRINKAGE * len(run.values):
+                self._function = None
+        return groups
+
+    def _fold(self, groups: Groups, builtin: Function) -> Groups:
+        fold = fold_in_python(builtin)
+
+        def combiner(key: Any, values: Iterator[Any]) -> list[tuple[Any, Any]]:
+            """Leaves it to the reducer to report values that will not fold, and to order NaNs among the rest."""
+            held = list(values)
+            try:
+                if builtin is sum or all(value == value for value in held):
+                    return list(fold(key, held))
+            except (TypeError, ValueError, ArithmeticError):
+                pass
+            return [(key, value) for value in held]
+
+        return self._combine(groups, combiner)
+
+    def _combine(self, groups: Groups, combiner: Function) -> Groups:
+        """Calls the combiner on each key that has several values."""
+        counts = groups.counts
+        several, lone = np.flatnonzero(counts > 1), np.flatnonzero(counts == 1)
+        parts = [groups.take(lone)]
+        if len(several):
+            parts += [self._call(piece, combiner) for piece in groups.take(several).cut(_SLICE_BYTES)]
+        return Groups(
+            concatenate([part.keys for part in parts]),
+            bounds_of(np.concatenate([part.counts for part in parts])),
+            concatenate([part.values for part in parts]),
+        )
+
+    def _call(self, groups: Groups, combiner: Function) -> Groups:
+        results: list[Any] = []
+        ends = [0]
+        beat = self._pulse.beat
+        for key, values in zip(to_python(groups.keys), groups.value_iterators(), strict=True):
+            try:
+                for item in combiner(key, values) or ():
+                    match item:
+                        case same, value:
+                            if same is not key and not is_same_key(same, key):
+                                raise MisuseError(f"it gave the key {brief(same)}, but must keep the key it was given")
+                            results.append(value if type(value) in NATIVE_TYPES else freeze(value))
+                        case _:
+                            raise not_a_pair(item)
+            except JOB_EXCEPTIONS as error:
+                raise blame("combiner", error, key=brief(key))  # noqa: B904
+            ends.append(len(results))
+            beat()
+        counts = np.diff(ends)
+        return Groups(take(groups.keys, np.flatnonzero(counts)), bounds_of(counts[counts > 0]), to_column(results))
+
+
+def _keys_repeat(keys: pa.Array) -> bool:
+    """Whether grouping would pay: judged from a sample, whether each key comes about four times or more."""
+    if len(keys) <= 2 * _SAMPLED_KEYS:
+        return True
+    positions = np.unique(scramble(np.arange(_SAMPLED_KEYS, dtype=np.uint64)) % np.uint64(len(keys)))
+    repeats = len(positions) - len(number_keys(take(keys, positions))[0])
+    return repeats >= min(0.4, 1.5 * len(positions) / len(keys)) * len(positions)

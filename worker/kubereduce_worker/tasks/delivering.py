@@ -1,0 +1,77 @@
+"""Where a task's pairs go: through the shuffle, on to the next step, or into a part of the output."""
+
+import operator
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from kubereduce_api.job import Function
+from kubereduce_worker.errors import MisuseError
+from kubereduce_worker.outputs import write_part
+from kubereduce_worker.pairs.columns import Pairs, to_python
+from kubereduce_worker.pairs.groups import Codes, Groups, number_keys
+from kubereduce_worker.shuffle.partitioning import Partitioner, by_hash, by_range
+from kubereduce_worker.shuffle.writer import ShuffleWriter
+from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, brief
+from kubereduce_worker.tasks.combining import Combiner, runs
+from kubereduce_worker.tasks.sampling import read_sample
+from kubereduce_worker.tasks.session import Session
+
+
+def shuffle(session: Session, batches: Iterable[Pairs]) -> None:
+    combiner, partitioner = Combiner(session), _partitioner(session)
+    writer = ShuffleWriter(session.attempt, session.reducers)
+    for groups in map(combiner.shrink, runs(_counted(session, batches))):
+        if len(groups):
+            writer.scatter(groups, partitioner(groups.keys))
+        del groups  # frees this run before the next one fills
+    writer.finish()
+
+
+def hand_on(session: Session, batches: Iterable[Pairs]) -> None:
+    """For the pairs that end a step."""
+    if session.is_last_step:
+        write_part(session.attempt, session.code, session.ctx, _counted(session, batches))
+        return
+    writer = ShuffleWriter(session.attempt, 1)
+    for pairs in _counted(session, batches):
+        writer.add(Groups.singletons(pairs))
+    writer.finish()
+
+
+def _counted(session: Session, batches: Iterable[Pairs]) -> Iterator[Pairs]:
+    session.attempt.count("output_records", 0)
+    for pairs in batches:
+        session.attempt.count("output_records", len(pairs.keys))
+        yield pairs
+
+
+def _partitioner(session: Session) -> Partitioner:
+    if session.step.partitioner:
+        return _by_function(session, session.step.partitioner)
+    if session.reducers == 1:
+        return lambda keys: np.zeros(len(keys), np.int32)
+    if session.is_last_step and session.attempt.job.spec.total_order:
+        return by_range(read_sample(session), session.reducers)
+    return by_hash(session.reducers)
+
+
+def _by_function(session: Session, partitioner: Function) -> Partitioner:
+    reducers, beat = session.reducers, session.attempt.pulse.beat
+
+    def partitions(keys: pa.Array) -> Codes:
+        distinct, codes = number_keys(keys)
+        chosen = []
+        for key in to_python(distinct):
+            try:
+                result = partitioner(key, reducers)
+                if not hasattr(result, "__index__") or not 0 <= result < reducers:
+                    raise MisuseError(f"it returned {brief(result)}, but must return an int from 0 to {reducers - 1}")
+            except JOB_EXCEPTIONS as error:
+                raise blame("partitioner", error, key=brief(key))  # noqa: B904
+            chosen.append(operator.index(result))
+            beat()
+        return np.array(chosen, np.int32)[codes]
+
+    return partitions

@@ -1,0 +1,53 @@
+"""The map task."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from kubereduce_api.job import Function
+from kubereduce_worker.errors import MisuseError
+from kubereduce_worker.pairs.columns import Pairs
+from kubereduce_worker.pairs.foreign import pairs_from_arrays
+from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame
+from kubereduce_worker.tasks.calling import Caller, tear_down
+from kubereduce_worker.tasks.records import Records
+from kubereduce_worker.tasks.session import Session
+from kubereduce_worker.tasks.sources import EarlierPairs, Source
+
+
+def map_pairs(session: Session, sources: Iterable[Source]) -> Iterator[Pairs]:
+    step, ctx = session.step, session.ctx
+    mapper = Caller(session, ctx.bind(step.mapper) if step.mapper else _identity, "mapper")
+    batch_mapper = step.batch_mapper and ctx.bind(step.batch_mapper, arguments=1)
+    session.attempt.count("input_records", 0)
+    session.set_up(step.map_setup, "map_setup")
+    for source in sources:
+        ctx.path = source.path
+        session.attempt.count("input_records", len(source))
+        if batch_mapper:
+            yield from _map_batch(session, batch_mapper, source)
+        elif step.mapper is None and isinstance(source, EarlierPairs):
+            yield source.pairs
+        else:
+            yield from mapper.call(Records(source.records, source.path))
+    ctx.path = None
+    yield from tear_down(session, step.map_teardown, "map_teardown")
+
+
+def _identity(key: Any, value: Any) -> tuple[tuple[Any, Any]]:
+    return ((key, value),)
+
+
+def _map_batch(session: Session, batch_mapper: Function, source: Source) -> Iterator[Pairs]:
+    try:
+        for item in batch_mapper(source.batch()) or ():
+            if not isinstance(item, tuple | list) or len(item) != 2:
+                raise MisuseError(
+                    f"it gave a {type(item).__name__}: write `yield keys, values`, with an array for each"
+                )
+            session.attempt.pulse.beat()
+            if len((pairs := pairs_from_arrays(*item)).keys):
+                yield pairs
+    except JOB_EXCEPTIONS as error:
+        first = Records(source.records, source.path).locate(0)
+        raise blame("batch_mapper, on the batch that starts at this record,", error, **first)  # noqa: B904
+    session.attempt.pulse.beat()

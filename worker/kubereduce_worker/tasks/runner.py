@@ -1,0 +1,97 @@
+"""Runs any one assignment, in this process, and says how it ended."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from kubereduce_api.tasks import Assignment, Job, Outcome, Progress, Stage, StageKind
+from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.pulse import Pulse
+from kubereduce_worker.errors import ScratchDamaged
+from kubereduce_worker.planning import run_plan
+from kubereduce_worker.publishing import run_cleanup, run_publish
+from kubereduce_worker.storage import Store
+from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, to_failure
+from kubereduce_worker.tasks.care import Care, StartOver, Watch
+from kubereduce_worker.tasks.delivering import hand_on, shuffle
+from kubereduce_worker.tasks.mapping import map_pairs
+from kubereduce_worker.tasks.reducing import reduce_pairs
+from kubereduce_worker.tasks.sampling import run_sample
+from kubereduce_worker.tasks.session import Session
+from kubereduce_worker.tasks.sources import read_source
+
+
+class Runner:
+    """Lives as long as its process, and keeps what the next task can use: connections, and the care a stage needs."""
+
+    def __init__(self, pulse: Pulse, on_error: Callable[[BaseException], None] = lambda error: None) -> None:
+        self._pulse = pulse
+        self._on_error = on_error
+        self._stores: dict[str, Store] = {}
+        self._needs_snapshots: set[tuple[str, str]] = set()
+        self._attempt: Attempt | None = None
+
+    def run(self, job: Job, assignment: Assignment, watch: Watch, memory: int, cachedir: Path) -> Outcome:
+        stage = (job.uid, assignment.stage.name)
+        if stage in self._needs_snapshots:
+            watch.care = max(watch.care, Care.VALUES)
+        if job.uid not in self._stores:
+            self._stores[job.uid] = Store(job.spec.storage, self._pulse.beat)
+        while True:
+            self._pulse.leave_record()
+            workdir = Path(tempfile.mkdtemp(prefix=f"{assignment.ref}-", dir=cachedir))
+            attempt = Attempt(job, assignment, self._stores[job.uid], self._pulse, workdir, cachedir, memory)
+            self._attempt = attempt
+            try:
+                stages = _perform(attempt, watch)
+            except StartOver as request:
+                assert request.care > watch.care
+                watch.care = request.care
+            except JOB_EXCEPTIONS as error:
+                self._on_error(error)
+                damaged = error.damaged if isinstance(error, ScratchDamaged) else []
+                return Outcome(ref=attempt.ref, failure=to_failure(error), damaged=damaged)
+            else:
+                if watch.care is Care.VALUES:
+                    self._needs_snapshots.add(stage)
+                return Outcome(ref=attempt.ref, counters=attempt.counts(), checksum=attempt.checksum, stages=stages)
+            finally:
+                self._attempt = None
+                shutil.rmtree(workdir, ignore_errors=True)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._attempt is not None
+
+    def progress(self) -> Progress:
+        """For another thread to call."""
+        if (attempt := self._attempt) is None:
+            return Progress()
+        return Progress(fraction=min(1.0, attempt.fraction), input_bytes=attempt.input_bytes, counters=attempt.counts())
+
+    def activity(self) -> object:
+        """For another thread to call. The answer changes whenever the job's code has made progress."""
+        return attempt.activity() if (attempt := self._attempt) else None
+
+
+def _perform(attempt: Attempt, watch: Watch) -> list[Stage]:
+    match attempt.assignment.stage.kind:
+        case StageKind.PLAN:
+            return run_plan(attempt)
+        case StageKind.SAMPLE:
+            run_sample(Session(attempt, watch))
+        case StageKind.MAP:
+            session = Session(attempt, watch)
+            pairs = map_pairs(session, read_source(session, attempt.assignment.index))
+            (shuffle if session.reducers else hand_on)(session, pairs)
+            session.upload_extras()
+        case StageKind.REDUCE:
+            session = Session(attempt, watch)
+            hand_on(session, reduce_pairs(session))
+            session.upload_extras()
+        case StageKind.PUBLISH:
+            run_publish(attempt)
+        case StageKind.CLEANUP:
+            run_cleanup(attempt)
+    return []
