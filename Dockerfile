@@ -15,6 +15,10 @@ RUN pip install -r /usr/share/kubereduce/constraints.txt \
  && python -m compileall -q -j 0 -x 'site-packages|/tests?/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')" \
  && echo 'kubereduce:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd
 
+# Lets an image built on this one run `pip install` without becoming root.
+ENV PYTHONUSERBASE=/opt/packages
+RUN install -d -o 65532 -g 65532 /opt/packages
+
 COPY --from=wheel /src/dist /usr/share/kubereduce/
 RUN pip install --no-index /usr/share/kubereduce/*.whl
 

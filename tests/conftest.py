@@ -4,8 +4,10 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.s3 import Minio
-from tests.support.tools import LACKING, require
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.s3 import Minio  # noqa: E402
+from tests.support.tools import LACKING, require  # noqa: E402
 
 # No test may reach a real cloud through the developer's own credentials.
 for name in [name for name in os.environ if name.startswith("AWS_")]:

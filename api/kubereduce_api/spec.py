@@ -3,25 +3,25 @@
 import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from kubereduce_api import limits
 from kubereduce_api.model import Model
-from kubereduce_api.quantities import parse_bytes, parse_quantity
+from kubereduce_api.quantities import QUANTITY_PATTERN, parse_bytes, parse_quantity
 
 InputFormat = Literal["text", "bytes", "csv", "jsonl", "parquet", "fixed", "file", "custom"]
-OutputFormat = Literal["tsv", "text", "csv", "jsonl", "parquet", "fixed", "custom", "none"]
+OutputFormat = Literal["tsv", "text", "csv", "jsonl", "parquet", "fixed", "pickle", "custom", "none"]
 
 
-def _check_quantity(quantity: int | str) -> int | str:
+def _to_quantity(quantity: Any) -> Any:
     parse_quantity(quantity)
-    return quantity
+    return str(quantity) if isinstance(quantity, float) else quantity
 
 
-def _check_size(size: int | str) -> int | str:
+def _to_size(size: Any) -> Any:
     if parse_bytes(size) < 1:
         raise ValueError(f"{size!r} is less than one byte: write a size such as 64Mi")
-    return size
+    return _to_quantity(size)
 
 
 def _check_encoding(encoding: str) -> str:
@@ -42,8 +42,33 @@ def _check_requirement(requirement: str) -> str:
     return requirement
 
 
-Quantity = Annotated[int | str, AfterValidator(_check_quantity)]
-Size = Annotated[int | str, AfterValidator(_check_size)]
+def _check_pod_template(template: dict[str, Any]) -> dict[str, Any]:
+    if stray := sorted(template.keys() - {"metadata", "spec"}):
+        raise ValueError(f"holds only metadata and spec: move {stray[0]} under one of them")
+    return template
+
+
+def _number_or_text(number: str, minimum: int) -> WithJsonSchema:
+    return WithJsonSchema(
+        {"anyOf": [{"type": number, "minimum": minimum}, {"type": "string", "pattern": QUANTITY_PATTERN}]}
+    )
+
+
+Quantity = Annotated[int | str, BeforeValidator(_to_quantity), _number_or_text("number", 0)]
+Size = Annotated[int | str, BeforeValidator(_to_size), _number_or_text("integer", 1)]
+PodTemplate = Annotated[
+    dict[str, Any],
+    AfterValidator(_check_pod_template),
+    WithJsonSchema(
+        {
+            "type": "object",
+            "properties": {
+                "metadata": {"type": "object", "description": "Labels and annotations."},
+                "spec": {"type": "object", "description": "Fields of a pod's spec. The container is named `worker`."},
+            },
+        }
+    ),
+]
 Url = Annotated[str, Field(min_length=1, max_length=limits.MAX_URL_CHARS)]
 Name = Annotated[str, Field(min_length=1, max_length=253)]
 Columns = Annotated[list[Annotated[str, Field(max_length=1024)]], Field(min_length=1, max_length=limits.MAX_COLUMNS)]
@@ -118,7 +143,7 @@ class Input(ReadSettings):
     def _is_readable(self) -> Self:
         if not self.paths and self.format != "custom":
             raise ValueError("paths must name at least one file, folder or glob, unless format is custom")
-        for source in self.sources():
+        for source in [self, *self.sources()]:
             if source.format == "fixed" and source.record_size is None:
                 raise ValueError("the fixed format needs recordSize")
             if source.format == "custom" and self.format != "custom":
@@ -193,7 +218,7 @@ class JobSpec(Model):
     backup_tasks: bool = Field(True, description="Runs a second copy of a slow task near the end of a stage.")
     task_timeout_seconds: int = Field(600, ge=1, description="How long an attempt may go without progress.")
     image: str | None = Field(None, max_length=1024, description="The workers' image. Default: the operator's own.")
-    pod_template: dict[str, Any] | None = Field(
+    pod_template: PodTemplate | None = Field(
         None, description="A partial pod (`metadata`, `spec`) merged into every worker pod."
     )
     suspend: bool = Field(False, description="Stops the pods and keeps finished work. Can change in mid-job.")

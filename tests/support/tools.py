@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import sys
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,15 +14,20 @@ TESTBED_DIR = Path(os.environ.get("TESTBED_DIR", "/var/tmp/testbed"))
 LACKING = "needs "
 
 
-def find(program: str) -> str | None:
-    """Looks on PATH, then where `make test` and the testbed install programs."""
+def search_path() -> str:
+    """This Python's scripts, then PATH, then where `make test` and the testbed install programs."""
     folders = [
+        Path(sys.executable).parent,
         os.environ["PATH"],
         ROOT / ".venv/tools/bin",
         TESTBED_DIR / "tools/bin",
         *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True),
     ]
-    return shutil.which(program, path=os.pathsep.join(map(str, folders)))
+    return os.pathsep.join(map(str, folders))
+
+
+def find(program: str) -> str | None:
+    return shutil.which(program, path=search_path())
 
 
 def leave_out(what: str) -> NoReturn:

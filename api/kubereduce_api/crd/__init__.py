@@ -1,0 +1,1 @@
+"""The CustomResourceDefinition and the field reference, both generated from the pydantic models."""

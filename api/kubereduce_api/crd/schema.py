@@ -1,0 +1,69 @@
+"""Turns pydantic's JSON Schema into the structural subset that Kubernetes accepts."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+Schema = dict[str, Any]
+
+INT_OR_STRING = "x-kubernetes-int-or-string"
+PRESERVE = "x-kubernetes-preserve-unknown-fields"
+
+_COPIED = {
+    *("description", "type", "format", "enum", "required", "pattern", "minimum", "maximum"),
+    *("minLength", "maxLength", "minItems", "maxItems", "maxProperties"),
+    *("x-kubernetes-list-type", "x-kubernetes-list-map-keys"),
+}
+
+
+def structural_schema(model: type[BaseModel], *, defaults: bool) -> Schema:
+    """With `defaults`, the API server fills in the model's scalar defaults."""
+    schema = model.model_json_schema()
+    return _Converter(schema.pop("$defs", {}), defaults).convert(schema)
+
+
+class _Converter:
+    def __init__(self, definitions: dict[str, Schema], defaults: bool) -> None:
+        self._definitions = definitions
+        self._defaults = defaults
+
+    def convert(self, source: Schema) -> Schema:
+        schema: Schema = {}
+        # What a field says about itself, such as its description, overrides what its type says.
+        for keyword in sorted(source, key=lambda keyword: keyword not in ("$ref", "anyOf")):
+            schema |= self._convert_keyword(keyword, source[keyword])
+        if schema.get("type") == "object" and not schema.keys() & {"properties", "additionalProperties"}:
+            schema[PRESERVE] = True
+        return schema
+
+    def _convert_keyword(self, keyword: str, value: Any) -> Schema:
+        match keyword:
+            case _ if keyword in _COPIED:
+                return {keyword: value}
+            case "$ref":
+                return self.convert(self._definitions[value.rpartition("/")[2]])
+            case "anyOf":
+                return _unite([self.convert(branch) for branch in value if branch.get("type") != "null"])
+            case "properties":
+                return {keyword: {name: self.convert(field) for name, field in value.items()}}
+            case "items" | "additionalProperties":
+                return {keyword: self.convert(value)} if isinstance(value, dict) else {}
+            case "const":
+                return {"enum": [value]}
+            case "default":
+                return {keyword: value} if self._defaults and isinstance(value, str | int) else {}
+            case "title":
+                return {}
+        raise ValueError(f"a CRD cannot express the JSON Schema keyword {keyword!r}")
+
+
+def _unite(branches: list[Schema]) -> Schema:
+    """A structural schema has no unions. But each constraint applies only to values of its own type, so one
+    node without a type can carry those of every branch."""
+    if len(branches) == 1:
+        return branches[0]
+    types = [branch.pop("type") for branch in branches]
+    if len(set(types)) < len(types):
+        raise ValueError(f"a CRD cannot express a union of {types}")
+    united = {keyword: value for branch in branches for keyword, value in branch.items()}
+    return united | {INT_OR_STRING if set(types) == {"integer", "string"} else PRESERVE: True}

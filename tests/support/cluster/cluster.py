@@ -1,0 +1,65 @@
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import platforms
+from tests.support.cluster.commands import run
+from tests.support.cluster.namespace import Namespace
+from tests.support.cluster.release import Release
+from tests.support.s3 import Minio
+from tests.support.tools import leave_out
+
+
+class Cluster:
+    def __init__(self, platform: platforms.Platform, store: Minio) -> None:
+        self.platform = platform
+        self.host = platform.host()
+        """The address at which pods reach a server that a test starts."""
+        self.store = store
+        """A MinIO that pods and tests reach at the same URL."""
+        self.release = Release()
+
+    @classmethod
+    @contextmanager
+    def connect(cls) -> Iterator["Cluster"]:
+        platform = platforms.PLATFORMS.get(os.environ.get(platforms.VARIABLE, ""))
+        if platform is None or os.environ.get("KUBECONFIG") != str(platform.kubeconfig):
+            leave_out("a cluster (`make test` starts one where it can: see CONTRIBUTING.md)")
+        with tempfile.TemporaryDirectory() as folder, Minio(Path(folder), platform.host()) as store:
+            yield cls(platform, store)
+
+    def new_namespace(self, store: Minio | None = None) -> Namespace:
+        return Namespace(store or self.store)
+
+    @contextmanager
+    def store_stopped(self) -> Iterator[None]:
+        self.store.stop()
+        try:
+            yield
+        finally:
+            self.store.start()
+
+    def node_cut(self, node: str = "node2"):
+        """A `with` block in which the node is off the network while its pods keep running."""
+        return self._node_fault("cut", "heal", node)
+
+    def node_stopped(self, node: str = "node2"):
+        """A `with` block at whose start the node and its pods are killed."""
+        return self._node_fault("stop", "start", node)
+
+    def require_node_faults(self) -> None:
+        if not isinstance(self.platform, platforms.Testbed):
+            pytest.skip("node faults can be caused only on the testbed")
+
+    @contextmanager
+    def _node_fault(self, cause: str, undo: str, node: str) -> Iterator[None]:
+        self.require_node_faults()
+        run(platforms.TESTBED, cause, node)
+        try:
+            yield
+        finally:
+            run(platforms.TESTBED, undo, node)
