@@ -16,6 +16,7 @@ from kubereduce_api.tasks import Assignment, AttemptId, Failure, Stage
 
 MAX_STATUS_BYTES = 250_000
 MAX_FAILURES = 5
+MAX_PARTITION_BINS = 32
 MAX_RANGES_CHARS = 32 * limits.KIB
 
 COMPLETE = "Complete"
@@ -75,6 +76,11 @@ class StageStatus(_Tolerant):
     running: int = Field(0, description="Unfinished tasks that have an attempt running.")
     failed: int = Field(0, description="Attempts that failed or were lost.")
     completed: str = Field("", description="The finished tasks' indexes, as in 0-4,7. A very long list is cut short.")
+    start_time: Timestamp | None = Field(None, description="When the first attempt started.")
+    completion_time: Timestamp | None = Field(None, description="When the last task finished.")
+    partition_bytes: list[int] | None = Field(
+        None, description="A reduce stage's tasks in up to 32 equal groups, and the largest input in each group."
+    )
 
     @property
     def waiting(self) -> int:

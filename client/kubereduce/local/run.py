@@ -1,0 +1,121 @@
+"""One local run, as its event loop sees it: a dispatcher, and an agent for each process."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+from kubereduce.local.logs import AttemptLogs
+from kubereduce_api.messages import Heartbeat, Reply
+from kubereduce_api.reasons import Reason
+from kubereduce_api.spec import Pool
+from kubereduce_api.status import JobStatus, Phase
+from kubereduce_api.tasks import Assignment, AttemptId, Job, Stage, StageKind
+from kubereduce_operator.scheduler import Scheduler, Settings, WorkerInfo, Write
+from kubereduce_operator.scheduler.dispatcher import Dispatcher, clock
+from kubereduce_worker.agent import Agent, TaskSlot
+
+_CLEANUP_SECONDS = 5
+"""How long clean-up may try a store that has just failed the job."""
+
+
+class _DirectLink(NamedTuple):
+    dispatcher: Dispatcher
+    info: WorkerInfo
+
+    async def exchange(self, heartbeat: Heartbeat) -> Reply:
+        return await self.dispatcher.exchange(self.info, heartbeat)
+
+
+def local_settings(processes: int, *, sequential: bool, tasks: frozenset[str]) -> Settings:
+    return Settings(
+        default_workers=processes,
+        max_workers=1 if sequential else Settings.max_workers,
+        replaceable_workers=False,
+        # An agent lives in this process, so it cannot be lost, however long Ctrl-Z or a debugger holds it up.
+        lease_seconds=math.inf,
+        poll_seconds=0.2,
+        tick_seconds=0.05,
+        # The store has retried for a while already, and someone is watching.
+        patience_seconds=5,
+        small_stage_seconds=0.2,
+        writes_per_second=math.inf,
+        only_tasks=tasks,
+    )
+
+
+class LocalRun:
+    """Its methods and its scheduler belong to one event loop for as long as the run lasts."""
+
+    def __init__(
+        self,
+        job: Job,
+        settings: Settings,
+        slots: list[TaskSlot],
+        new_slot: Callable[[], TaskSlot],
+        logs: AttemptLogs,
+        executor: Executor | None,
+    ) -> None:
+        """Starts with the given slots, and adds to that list when there are tasks for more."""
+        self.job = job
+        self.logs = logs
+        pools = {"map": Pool(workers=job.spec.map.workers), "reduce": Pool(workers=job.spec.reduce.workers)}
+        spec = job.spec.model_copy(update={**pools, "suspend": False})
+        self.scheduler = Scheduler(spec, None, clock(), owner="local", settings=settings)
+        self.final_status: JobStatus | None = None
+        self._slots, self._new_slot, self._executor = slots, new_slot, executor
+        self._dispatcher = Dispatcher(self.scheduler, self._save, self._add_agents)
+        self._agents: list[Agent] = []
+        self._group = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        try:
+            async with self._group:
+                await self._dispatcher.run()
+        finally:
+            if not self.job.sandbox and (self.final_status is None or self.final_status.phase is Phase.FAILED):
+                await self._remove_scratch()
+
+    def interrupt(self) -> None:
+        """Ends the run, unless it is publishing: stopping that halfway would leave partial output."""
+        if not self.scheduler.publishing:
+            with self._dispatcher.changing() as now:
+                self.scheduler.fail(Reason.WORKER_LOST, "interrupted", now)
+
+    def progress(self) -> tuple[JobStatus, dict[str, float]]:
+        """The status, and the fraction of each stage that is done, running attempts included."""
+        status = self.scheduler.status(clock())
+        running: dict[str, dict[int, float]] = defaultdict(dict)
+        for record in sorted(self.scheduler.history.running(), key=lambda record: record.fraction):
+            running[record.stage][record.index] = record.fraction
+        done = {stage.name: stage.succeeded + sum(running[stage.name].values()) for stage in status.stages}
+        return status, {stage.name: done[stage.name] / stage.tasks if stage.tasks else 1.0 for stage in status.stages}
+
+    async def _save(self, write: Write) -> None:
+        if write.status.finished:
+            self.final_status = write.status
+
+    def _add_agents(self) -> None:
+        while len(self._agents) < sum(demand.pods for demand in self.scheduler.demand):
+            if len(self._slots) == len(self._agents):
+                self._slots.append(self._new_slot())
+            link = _DirectLink(self._dispatcher, WorkerInfo(f"process-{len(self._agents)}"))
+            self._agents.append(Agent(self.job, [self._slots[len(self._agents)]], link, self._executor))
+            self._group.create_task(self._agents[-1].run())
+
+    async def _remove_scratch(self) -> None:
+        """Every attempt has stopped by now, so nothing can write there again."""
+        failures = self.final_status.failures if self.final_status else []
+        is_unreachable = bool(failures) and failures[-1].reason is Reason.STORAGE_UNAVAILABLE
+        if is_unreachable and not (self.final_status and self.final_status.stages):
+            return  # it never was reachable, so there is no scratch
+        slot = self._slots[0]
+        slot.hold_lease_until(math.inf)
+        assignment = Assignment(stage=Stage(kind=StageKind.CLEANUP), index=0, attempt=AttemptId(0, 1))
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(_CLEANUP_SECONDS, slot.cancel) if is_unreachable else None
+        await loop.run_in_executor(self._executor, slot.run, self.job, assignment)
+        if timer:
+            timer.cancel()

@@ -1,0 +1,27 @@
+"""Decides which worker runs which task, what a failure leads to, and which pods a job needs.
+
+Events and the time go in, decisions come out. Only `dispatcher` has a clock or waits, so the cluster, the local runner
+and the simulation tests all drive the same code.
+"""
+
+from kubereduce_operator.scheduler.history import AttemptRecord, History, WorkerRecord
+from kubereduce_operator.scheduler.pods import Demand, PodSize, PodTrouble, Role, WorkerInfo, pod_size
+from kubereduce_operator.scheduler.report import Event
+from kubereduce_operator.scheduler.scheduler import Scheduler, Write
+from kubereduce_operator.scheduler.settings import Settings
+
+__all__ = [
+    "AttemptRecord",
+    "Demand",
+    "Event",
+    "History",
+    "PodSize",
+    "PodTrouble",
+    "Role",
+    "Scheduler",
+    "Settings",
+    "WorkerInfo",
+    "WorkerRecord",
+    "Write",
+    "pod_size",
+]

@@ -1,0 +1,63 @@
+"""What the scheduler and its host tell each other about pods."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from kubereduce_api.limits import GIB
+from kubereduce_api.messages import MAX_SLOTS
+from kubereduce_api.quantities import parse_bytes, parse_quantity
+from kubereduce_api.spec import Pool
+from kubereduce_operator.scheduler.settings import Settings
+
+DEFAULT_MEMORY = 2 * GIB
+
+
+class Role(StrEnum):
+    MAP = "map"
+    REDUCE = "reduce"
+
+
+class PodSize(NamedTuple):
+    slots: int
+    memory: int
+    max_memory: int
+    workers: int
+
+
+def pod_size(pool: Pool, settings: Settings) -> PodSize:
+    requests, limits = pool.resources.requests, pool.resources.limits
+    cpus = int(parse_quantity(requests.get("cpu", limits.get("cpu", 1))))
+    memory = parse_bytes(limits.get("memory", requests.get("memory", DEFAULT_MEMORY)))
+    return PodSize(
+        slots=min(max(cpus, 1), MAX_SLOTS),
+        memory=memory,
+        max_memory=max(memory, parse_bytes(pool.max_memory or 4 * memory)),
+        workers=min(pool.workers or settings.default_workers, settings.max_workers),
+    )
+
+
+class WorkerInfo(NamedTuple):
+    """What the host knows of a worker, rather than what the worker claims."""
+
+    name: str
+    role: Role | None = None
+    """None for a local process, which runs every kind of task and stays until the job ends."""
+    node: str | None = None
+    memory: int = 0
+
+
+class Demand(NamedTuple):
+    """How many pods of one role and size the job should have in all, leaving out retired ones."""
+
+    role: Role
+    memory: int
+    pods: int
+
+
+class PodTrouble(NamedTuple):
+    """Why pods that the job needs are not running."""
+
+    reason: str
+    message: str
+    fatal: bool = False
+    """Waiting is unlikely to help, as with a wrong image and unlike a full quota."""

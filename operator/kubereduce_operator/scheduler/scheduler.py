@@ -1,0 +1,443 @@
+"""One job's scheduler. Every method that takes `now` is an event; none reads a clock or does I/O."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from kubereduce_api.limits import MIB
+from kubereduce_api.messages import MAX_POLL_SECONDS, PROTOCOL, Heartbeat, Reply
+from kubereduce_api.reasons import Reason
+from kubereduce_api.spec import JobSpec
+from kubereduce_api.status import PODS_READY, SUSPENDED, JobStatus, Ledger, Phase, pack_records
+from kubereduce_api.tasks import Failure, StageKind
+from kubereduce_operator.scheduler.attempts import Attempts
+from kubereduce_operator.scheduler.history import WorkerRecord
+from kubereduce_operator.scheduler.ledger import JobFailure, TaskLedger
+from kubereduce_operator.scheduler.pods import Demand, PodTrouble, Role, WorkerInfo, pod_size
+from kubereduce_operator.scheduler.report import Event, Report, shrink, tidy
+from kubereduce_operator.scheduler.settings import Settings
+from kubereduce_operator.scheduler.staffing import Staffing
+from kubereduce_operator.scheduler.stages import StageTasks
+from kubereduce_operator.scheduler.workers import Worker, key_of, ref_of
+
+_FEW_WORKERS = 32
+"""With more, looking at all of them waits for the next tick."""
+_HEARTBEATS_PER_SECOND = 400
+_SMALL_STAGE_BYTES = 4 * MIB
+_ACTIVITY = {StageKind.PLAN: "Planning", StageKind.PUBLISH: "Publishing", StageKind.CLEANUP: "Removing scratch"}
+_OUTGROWN = (
+    "the job's tasks and counters no longer fit in its status: "
+    "use fewer counters or steps, or fewer tasks (input.splitSize, reducers)"
+)
+
+
+class Write(NamedTuple):
+    """A snapshot that replaces the stored status, and the Events to post once it has."""
+
+    status: JobStatus
+    events: list[Event]
+    version: int
+    epoch: int
+    position: int
+
+
+class Scheduler:
+    def __init__(
+        self,
+        spec: JobSpec,
+        stored: JobStatus | None,
+        now: float,
+        *,
+        owner: str,
+        image: str | None = None,
+        settings: Settings = Settings(),  # noqa: B008 (frozen)
+    ) -> None:
+        stored = stored or JobStatus()
+        is_readable = stored.ledger is None or stored.ledger.protocol == PROTOCOL
+        self.settings = settings
+        self.image = stored.ledger.image if stored.ledger and stored.ledger.image else image
+        self.demand: list[Demand] = []
+        self.retired: set[str] = set()
+        """Workers that were told to exit, or were lost."""
+        self.silent: set[str] = set()
+        """Those of them whose lease lapsed."""
+
+        self._owner, self._inherited = owner, stored.ledger
+        self._ledger = TaskLedger(stored.ledger if is_readable else None, settings.only_tasks)
+        self._report = Report(self._ledger, stored)
+        self._attempts = Attempts(spec, settings, self._ledger, self._report, seed=owner)
+        self.history = self._attempts.history
+        self._active: dict[str, Worker] = {}
+        self._trouble: PodTrouble | None = None
+        self._durable_position = self._ledger.position
+        self._last_tick = now
+
+        # A predecessor's attempts are unknown until their workers call, and may run for one more lease if they do not.
+        has_survivors = stored.ledger is not None and not stored.finished
+        self._resume_at = (
+            now + settings.takeover_seconds if has_survivors and stored.phase is not Phase.SUSPENDED else 0
+        )
+        self._survivors_until = now + settings.lease_seconds if has_survivors else 0
+        if has_survivors:
+            self._report.event("TookOver", "a new operator goes on from the status")
+            self._report.drop_condition(PODS_READY)
+        if not is_readable:
+            self._end_in_failure(_other_protocol(), now)
+        self.update_spec(spec, now)
+
+    @property
+    def spec(self) -> JobSpec:
+        return self._attempts.spec
+
+    @property
+    def finished(self) -> bool:
+        return self._report.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+    @property
+    def suspended(self) -> bool:
+        return self._report.phase is Phase.SUSPENDED
+
+    @property
+    def publishing(self) -> bool:
+        return self._ledger.publishing
+
+    # What the host observes
+
+    def update_spec(self, spec: JobSpec, now: float) -> None:
+        self._attempts.spec = spec
+        self.sizes = {Role.MAP: pod_size(spec.map, self.settings), Role.REDUCE: pod_size(spec.reduce, self.settings)}
+        with self._event(now):
+            if self.finished or self.publishing:
+                return
+            if spec.suspend and not self.suspended:
+                self._suspend(now)
+            elif self.suspended and not spec.suspend:
+                self._resume(now)
+            elif self._report.started is None and not spec.suspend:
+                self._report.started = now
+
+    def set_pod_trouble(self, trouble: PodTrouble | None, now: float) -> None:
+        if self.finished or self.suspended or trouble == self._trouble:
+            return
+        with self._event(now):
+            previous, self._trouble = self._trouble, trouble
+            if trouble is None:
+                self._report.set_condition(PODS_READY, True, "PodsStarted", "", now)
+                return
+            self._report.set_condition(PODS_READY, False, trouble.reason, trouble.message, now)
+            if previous is None or previous.reason != trouble.reason:
+                self._report.event(trouble.reason, trouble.message, warning=trouble.fatal)
+                if trouble.fatal:
+                    self._report.add_failure(
+                        Failure(reason=Reason.POD_CANNOT_START, message=tidy(trouble.message)), now
+                    )
+
+    def worker_lost(
+        self, name: str, now: float, message: str, reason: Reason = Reason.WORKER_LOST, *, stopped: bool = True
+    ) -> None:
+        """If it has not `stopped`, its tasks run elsewhere at once, but publishing and clean-up wait for it."""
+        worker = self._attempts.workers.get(name)
+        if worker and (not worker.is_retired or (stopped and worker.stopping)):
+            with self._event(now):
+                self._lose(worker, Failure(reason=reason, message=tidy(message)), now, stopped=stopped)
+
+    def fail(self, reason: Reason, message: str, now: float) -> None:
+        with self._event(now):
+            self._end_in_failure(JobFailure(reason, message), now)
+
+    def tick(self, now: float) -> None:
+        # Workers are not to blame for a time in which the scheduler itself was not listening.
+        was_deaf = now - self._last_tick > self.settings.lease_seconds / 3
+        self._last_tick = now
+        with self._event(now):
+            for worker in list(self._active.values()):
+                if was_deaf:
+                    worker.lease_end = now + self.settings.lease_seconds
+                elif worker.lease_end < now:
+                    self.silent.add(worker.info.name)
+                    message = f"{worker.info.name} was silent for {self.settings.lease_seconds:g} seconds"
+                    self._lose(worker, Failure(reason=Reason.WORKER_LOST, message=message), now, stopped=True)
+            if not self.finished and not self.suspended:
+                self._check_time_limits(now)
+            if tasks := self._ledger.current:
+                self._attempts.backups(tasks).review(now, enabled=self.spec.backup_tasks)
+
+    # Workers
+
+    def heartbeat(self, info: WorkerInfo, beat: Heartbeat, now: float) -> bool:
+        """Returns false for a heartbeat that a later one has overtaken, which needs no reply."""
+        is_new = info.name not in self._attempts.workers
+        worker = self._join(info, beat.slots, now) if is_new else self._attempts.workers[info.name]
+        if beat.sequence <= worker.sequence:
+            return False
+        worker.sequence = beat.sequence
+        if self.finished:
+            return True
+        if not worker.is_retired:
+            worker.lease_end = now + self.settings.lease_seconds
+        has_news = is_new or beat.leaving or bool(beat.outcomes or worker.stopping)
+        with self._event(now, rebalance=has_news and len(self._active) <= _FEW_WORKERS):
+            if beat.protocol != PROTOCOL:
+                raise _other_protocol()
+            self._attempts.follow(worker, beat, now, may_adopt=not worker.is_retired and not self.suspended)
+            if beat.leaving:
+                failure = Failure(reason=Reason.WORKER_LOST, message=f"{info.name} was told to stop")
+                self._lose(worker, failure, now, stopped=True)
+            self._offer(worker, now)
+        if worker.is_retired and worker.may_exit(self._ledger.durable):
+            self._attempts.wake(worker)
+        return True
+
+    def has_news(self, name: str) -> bool:
+        """The worker's heartbeat should be answered now, rather than held."""
+        return self._attempts.workers[name].has_news or self.is_over
+
+    def take_woken(self) -> set[str]:
+        woken, self._attempts.woken = self._attempts.woken, set()
+        return woken
+
+    def reply(self, name: str) -> Reply:
+        """The answer to the worker's latest heartbeat."""
+        worker, ledger = self._attempts.workers[name], self._ledger
+        worker.has_news = False
+        if not ledger.durable_epoch:
+            return Reply()
+        safe = [key for key, version in worker.unacknowledged.items() if version <= ledger.durable]
+        for key in safe:
+            del worker.unacknowledged[key]
+        return Reply(
+            epoch=ledger.durable_epoch,
+            lease_seconds=0 if worker.is_retired or self.finished else self.settings.lease_seconds,
+            start=list(worker.unconfirmed.values()),
+            cancel=[ref_of(key) for key in worker.stopping],
+            acknowledged=[ref_of(key) for key in safe],
+            exit=self.is_over or (worker.is_retired and worker.may_exit(ledger.durable)),
+        )
+
+    @property
+    def poll_seconds(self) -> float:
+        return min(MAX_POLL_SECONDS, max(self.settings.poll_seconds, len(self._active) / _HEARTBEATS_PER_SECOND))
+
+    # The status
+
+    @property
+    def is_dirty(self) -> bool:
+        return self._ledger.version > self._ledger.durable
+
+    @property
+    def is_blocked(self) -> bool:
+        """The job cannot go on, or cannot end, until its status is written."""
+        return not self._ledger.is_open
+
+    @property
+    def is_over(self) -> bool:
+        """The final status is durable."""
+        return self.finished and not self.is_dirty
+
+    def status(self, now: float) -> JobStatus:
+        """The live status, without the ledger."""
+        return self._report.status(self._message())
+
+    def next_write(self, now: float) -> Write:
+        """One write at a time: call `written` before asking for the next."""
+        ledger, status = self._ledger, self.status(now)
+        status.ledger = Ledger(
+            protocol=PROTOCOL,
+            epoch=ledger.epoch,
+            owner=self._owner,
+            image=self.image,
+            publishing=ledger.publishing,
+            stages=pack_records(tasks.record() for tasks in ledger.stages),
+        )
+        if not shrink(status):
+            self.fail(Reason.INVALID_JOB, _OUTGROWN, now)
+            return self.next_write(now)
+        return Write(status, self._report.take_events(), ledger.version, ledger.epoch, ledger.position)
+
+    def written(self, write: Write, now: float) -> None:
+        ledger = self._ledger
+        ledger.durable, ledger.durable_epoch, self._durable_position = write.version, write.epoch, write.position
+        with self._event(now):
+            if self.is_over:
+                self._attempts.woken.update(self._attempts.workers)
+
+    def may_replace(self, stored: JobStatus | None) -> bool:
+        """Whether the status found after a conflict is this scheduler's own, or still the one that it started from."""
+        ledger = stored.ledger if stored else None
+        if ledger is not None and ledger.owner == self._owner:
+            return True
+        return not self._ledger.durable_epoch and ledger == self._inherited and not (stored and stored.finished)
+
+    def _message(self) -> str:
+        if self.finished:
+            return self._report.ending
+        if self.suspended:
+            return "Suspended"
+        if self._trouble:
+            return tidy(self._trouble.message)
+        tasks = self._ledger.current
+        if tasks is None or not self._active:
+            return "Waiting for a worker to start"
+        return _ACTIVITY.get(tasks.stage.kind, f"Running {tasks.name}")
+
+    # Consequences
+
+    @contextmanager
+    def _event(self, now: float, *, rebalance: bool = True) -> Iterator[None]:
+        """Wraps every change, and draws its consequences."""
+        try:
+            yield
+        except JobFailure as failure:
+            self._end_in_failure(failure, now)
+        self._advance(now)
+        if rebalance:
+            self._rebalance(now)
+
+    def _advance(self, now: float) -> None:
+        tasks = self._ledger.current
+        if self.finished or (self.suspended and tasks):
+            return
+        if tasks is None:
+            self._end(Phase.SUCCEEDED, "Completed", "All tasks succeeded", now)
+        elif tasks.is_final and not self.publishing:
+            self._ledger.publishing = True
+            self._ledger.raise_barrier()
+
+    def _end_in_failure(self, failure: JobFailure, now: float) -> None:
+        if not self.finished:
+            self._report.explain(Failure(reason=failure.reason, message=tidy(failure.message)), now)
+            self._end(Phase.FAILED, failure.reason, failure.message, now)
+
+    def _end(self, phase: Phase, reason: str, message: str, now: float) -> None:
+        self._halt(now)
+        self._report.end(phase, reason, message, now)
+        self._ledger.raise_barrier()
+
+    def _halt(self, now: float) -> None:
+        for record in self.history.running():
+            self._attempts.cancel(record, now)
+        self._trouble = None
+        self._report.drop_condition(PODS_READY)
+
+    def _suspend(self, now: float) -> None:
+        self._halt(now)
+        self._report.phase = Phase.SUSPENDED
+        self._report.set_condition(SUSPENDED, True, "Suspended", "Finished tasks are kept", now)
+        self._report.event("Suspended", "the pods stop, and finished tasks are kept")
+        self._ledger.raise_barrier()
+
+    def _resume(self, now: float) -> None:
+        self._report.phase = Phase.RUNNING if len(self._ledger.stages) > 1 else Phase.PENDING
+        self._report.started = now
+        self._report.set_condition(SUSPENDED, False, "Resumed", "", now)
+        self._report.event("Resumed", "the job goes on from its finished tasks")
+        self._attempts.retries.note_progress()
+        self._ledger.raise_epoch()
+
+    def _check_time_limits(self, now: float) -> None:
+        deadline, started = self.spec.active_deadline_seconds, self._report.started
+        if deadline and started is not None and now - started >= deadline and not self.publishing:
+            message = f"the job ran for longer than its activeDeadlineSeconds, {deadline}"
+            raise JobFailure(Reason.DEADLINE_EXCEEDED, message)
+        if self._trouble and self._trouble.fatal:
+            is_working = any(tasks.live for tasks in self._ledger.stages)
+            retries = self._attempts.retries
+            retries.check_patience(Reason.POD_CANNOT_START, self._trouble.message, now, is_working=is_working)
+
+    def _join(self, info: WorkerInfo, slots: int, now: float) -> Worker:
+        record = self.history.workers[info.name] = WorkerRecord(*info, slots=slots, joined=now)
+        worker = self._active[info.name] = self._attempts.workers[info.name] = Worker(info, record)
+        return worker
+
+    def _retire(self, worker: Worker, now: float) -> None:
+        worker.record.left = now
+        del self._active[worker.info.name]
+        self.retired.add(worker.info.name)
+        self._attempts.wake(worker)
+
+    def _lose(self, worker: Worker, failure: Failure, now: float, *, stopped: bool) -> None:
+        if stopped:
+            worker.stopping.clear()
+        if worker.is_retired:
+            return
+        self._retire(worker, now)
+        if self.finished or self.suspended:
+            return
+        lost = list(worker.attempts.values())
+        worker.record.problem, worker.record.reason = failure.message, failure.reason
+        worker.record.lost_tasks = [record.task for record in lost]
+        for record in lost:
+            if not stopped:
+                worker.stopping[key_of(record)] = worker.lease_end
+            self._attempts.fail(record, failure, now)
+
+    def _may_start(self, tasks: StageTasks, now: float) -> bool:
+        if self.finished or self.suspended or not self._ledger.is_open or now < self._resume_at:
+            return False
+        if not tasks.is_final:
+            return True
+        # A second publisher must not overlap the first, and an attempt that outlives clean-up would leave scratch.
+        is_cleanup = tasks.stage.kind is StageKind.CLEANUP
+        if now < self._survivors_until and (is_cleanup or (self._inherited and self._inherited.publishing)):
+            return False
+        stopping = (entry for worker in self._attempts.workers.values() for entry in worker.stopping.items())
+        return self.publishing and not any(
+            now < until and (is_cleanup or key[0] == tasks.name) for key, until in stopping
+        )
+
+    def _offer(self, worker: Worker, now: float) -> None:
+        tasks = self._ledger.current
+        if tasks is None or not worker.free_slots or worker.resting or worker.is_benched or worker.is_retired:
+            return
+        backups = self._attempts.backups(tasks)
+        if not (tasks.waiting or backups.wanted) or not worker.serves(tasks) or not self._may_start(tasks, now):
+            return
+        while worker.free_slots:
+            index = backups.next_for(worker, self._active.values())
+            if index is None and (index := tasks.next_for(worker.info, now)) is None:
+                return
+            self._attempts.start(worker, tasks, index, now)
+
+    def _rebalance(self, now: float) -> None:
+        """Hands out waiting tasks, lets idle pods go, and works out the demand."""
+        recruits: list[Demand] = []
+        surplus = list(self._active.values())
+        if not self.finished and not self.suspended:
+            staffing = self._staffing(now)
+            recruits = staffing.recruit()
+            # Tasks spread over the emptiest workers first.
+            for worker in sorted((w for w in self._active.values() if w.free_slots), key=lambda w: len(w.attempts)):
+                self._offer(worker, now)
+            surplus = staffing.surplus(is_recruiting=bool(recruits))
+        for worker in surplus:
+            if worker.may_exit(self._ledger.durable):
+                self._retire(worker, now)
+
+        pods = Counter({(demand.role, demand.memory): demand.pods for demand in recruits})
+        if not self.finished:
+            pods.update((worker.info.role or Role.MAP, worker.info.memory) for worker in self._active.values())
+        self.demand = [Demand(role, memory, count) for (role, memory), count in sorted(pods.items())]
+
+    def _staffing(self, now: float) -> Staffing:
+        # A stage's pods are not asked for until the stages before it are durable.
+        position = min(self._ledger.position, self._durable_position, len(self._ledger.stages) - 1)
+        tasks, before = self._ledger.stages[position], self._ledger.stages[position - 1]
+        is_small = before.counters.get(f"{before.name}.output_bytes", _SMALL_STAGE_BYTES) < _SMALL_STAGE_BYTES
+        is_young = tasks.started is None or now - tasks.started < self.settings.small_stage_seconds
+        return Staffing(
+            workers=self._active.values(),
+            sizes=self.sizes,
+            stages=self._ledger.stages[position:],
+            backups=list(self._attempts.backups(tasks).wanted) if tasks is self._ledger.current else [],
+            keeps_spares=self.spec.backup_tasks and tasks.stage.tasks > 1,
+            one_pod_will_do=is_small and is_young and not tasks.memory,
+            is_crowded=self._trouble is not None and not self._trouble.fatal,
+        )
+
+
+def _other_protocol() -> JobFailure:
+    advice = "use an image built on the operator's version of kubereduce, and create the job again"
+    return JobFailure(
+        Reason.INVALID_JOB, f"the job's workers do not speak this operator's protocol {PROTOCOL}: {advice}"
+    )

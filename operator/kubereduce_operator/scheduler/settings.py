@@ -1,0 +1,36 @@
+"""What differs between a cluster and a laptop. The defaults suit a cluster."""
+
+from dataclasses import dataclass
+
+from kubereduce_api import limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    default_workers: int = 4
+    max_workers: int = limits.MAX_WORKERS
+    replaceable_workers: bool = True
+    """A worker can be swapped for a healthier or a larger one. Not so for the processes of one machine."""
+
+    lease_seconds: float = 15
+    poll_seconds: float = 1
+    """How long a heartbeat is held when there is no news. Longer in a job with very many workers."""
+    tick_seconds: float = 0.25
+    takeover_seconds: float = 2.5
+    """How long a successor lets workers say what they are running, before it hands those tasks out again."""
+
+    patience_seconds: float = 3600
+    """How long lost workers and an unavailable store are ridden out while no task finishes."""
+    pod_start_seconds: float = 120
+    """The same for pods that cannot start, before any task has finished."""
+    small_stage_seconds: float = 1
+    """How long a stage with little input makes do with one worker."""
+    backup_after_seconds: float = 3
+    """No attempt younger than this is called slow."""
+
+    writes_per_second: float = 2
+    write_burst: int = 8
+    """Lets a small job pass all its stage boundaries without waiting."""
+
+    only_tasks: frozenset[str] = frozenset()
+    """Runs just these tasks and the stages before them, and publishes nothing."""

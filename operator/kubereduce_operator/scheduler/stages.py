@@ -1,0 +1,157 @@
+"""The tasks of one stage: which are done, which run, and which wait for what."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple, Self
+
+from kubereduce_api.status import StageRecord, StageStatus
+from kubereduce_api.tasks import AttemptId, Stage, StageKind, decode_winners, encode_winners
+from kubereduce_operator.scheduler.history import AttemptRecord
+from kubereduce_operator.scheduler.pods import Role, WorkerInfo
+
+# A successor that lacks a task's failures or memory only repeats a few attempts, so the ledger may leave some out.
+_MAX_TASK_NOTES = 2000
+
+# Nearly all winners are one of a few ids, which a million tasks can share.
+_shared_id = lru_cache(maxsize=1024)(AttemptId)
+
+
+class Hold(NamedTuple):
+    """Keeps a task that failed from starting again too soon, or in the same place."""
+
+    until: float = 0
+    worker: str | None = None
+    """If set, the task is held back from this worker alone."""
+
+
+class StageTasks:
+    def __init__(self, stage: Stage, role: Role, first_epoch: int = 0) -> None:
+        self.stage = stage
+        self.name = stage.name
+        self.role = role
+        self.is_final = stage.kind in (StageKind.PUBLISH, StageKind.CLEANUP)
+        """Changes what users see, so it never has two attempts at once. Any worker will do."""
+
+        self.winners: list[AttemptId | None] = [None] * stage.tasks
+        self.counters: Counter[str] = Counter()
+        self.failed = 0
+        self.first_epoch = first_epoch
+        self.repairs: dict[int, int] = {}
+        self.failures: dict[int, int] = {}
+        self.memory: dict[int, int] = {}
+
+        # The rest is not in the ledger.
+        self.done = bytearray(stage.tasks)
+        self.remaining = stage.tasks
+        self.checksums = array("Q", [0]) * stage.tasks
+        """Of each winner's output. Zero if unknown."""
+        self.live: dict[int, list[AttemptRecord]] = {}
+        """The attempts that may yet win, for each task that has any."""
+        self.started: float | None = None
+        self.summary = StageStatus(name=self.name, tasks=stage.tasks)
+        """Holds the times and partition sizes, which outlive the scheduler in the status."""
+        self._tries = array("I", [0]) * stage.tasks
+        self._cursor = 0
+        """Each waiting task before this one is in `_returned`."""
+        self._returned: dict[int, Hold] = {}
+        self._encoded: str | None = None
+
+    @classmethod
+    def restore(cls, record: StageRecord, role: Role) -> Self:
+        tasks = cls(record.stage, role, record.first_epoch)
+        tasks.winners = decode_winners(record.winners)
+        tasks.done = bytearray(winner is not None for winner in tasks.winners)
+        tasks.remaining = tasks.done.count(0)
+        tasks.counters, tasks.failed = Counter(record.counters), record.failed
+        tasks.repairs, tasks.failures, tasks.memory = record.repairs, record.failures, record.memory
+        tasks._returned = dict.fromkeys(record.memory, Hold())
+        return tasks
+
+    def record(self) -> StageRecord:
+        return StageRecord(
+            stage=self.stage,
+            winners=self.encoded_winners,
+            counters=self.counters,
+            failed=self.failed,
+            first_epoch=self.first_epoch,
+            repairs=self.repairs,
+            failures=dict(islice(self.failures.items(), _MAX_TASK_NOTES)),
+            memory=dict(islice(self.memory.items(), _MAX_TASK_NOTES)),
+        )
+
+    @property
+    def encoded_winners(self) -> str:
+        if self._encoded is None:
+            self._encoded = encode_winners(self.winners)
+        return self._encoded
+
+    @property
+    def waiting(self) -> int:
+        return self.remaining - len(self.live)
+
+    def waiting_by_memory(self) -> Counter[int]:
+        """How many waiting tasks need each size of pod. Zero stands for any size."""
+        needs = Counter(memory for index, memory in self.memory.items() if index not in self.live)
+        needs[0] = self.waiting - needs.total()
+        return needs
+
+    def could_win(self, index: int, attempt: AttemptId) -> bool:
+        """The task is unfinished, and the attempt began after its input and its own old output were last replaced."""
+        return not self.done[index] and attempt.epoch >= max(self.first_epoch, self.repairs.get(index, 0))
+
+    def next_for(self, worker: WorkerInfo, now: float) -> int | None:
+        """A waiting task that suits the worker. Retries come first, so that a broken job fails early."""
+        for index, hold in self._returned.items():
+            is_held = now < hold.until and hold.worker in (None, worker.name)
+            if not is_held and self.memory.get(index, 0) <= worker.memory:
+                return index
+        while (index := self.done.find(0, self._cursor)) >= 0:
+            self._cursor = index
+            if index not in self.live and index not in self._returned:
+                return index
+            self._cursor += 1
+        self._cursor = len(self.done)
+        return None
+
+    def new_attempt(self, index: int, epoch: int) -> AttemptId:
+        self._tries[index] += 1
+        return _shared_id(epoch, self._tries[index])
+
+    def add(self, record: AttemptRecord) -> None:
+        self.live.setdefault(record.index, []).append(record)
+        self._returned.pop(record.index, None)
+
+    def remove(self, record: AttemptRecord) -> None:
+        self.live[record.index].remove(record)
+        if not self.live[record.index]:
+            del self.live[record.index]
+            self.hold(record.index, Hold())
+
+    def hold(self, index: int, hold: Hold) -> None:
+        if not self.done[index] and index not in self.live:
+            self._returned[index] = hold
+
+    def finish(self, index: int, winner: AttemptId) -> None:
+        self.winners[index], self._encoded = _shared_id(*winner), None
+        self.done[index] = 1
+        self.remaining -= 1
+        for notes in (self.repairs, self.failures, self.memory, self._returned):
+            notes.pop(index, None)
+
+    def reopen(self, index: int, first_epoch: int) -> None:
+        """Makes a finished task run again, to replace its output."""
+        self.winners[index], self._encoded = None, None
+        self.done[index] = 0
+        self.remaining += 1
+        self.repairs[index] = first_epoch
+        self.hold(index, Hold())
+
+    def keep_only(self, indexes: Iterable[int]) -> None:
+        """Passes over all other tasks, which get no winner."""
+        self.done = bytearray([1]) * self.stage.tasks
+        for index in indexes:
+            self.done[index] = 0
+        self.remaining = self.done.count(0)
