@@ -58,7 +58,7 @@ def sort_order(column: pa.Array) -> Ints:
     if len(column) < _FEW:
         return _arrow_sort_order(column)
     extremes = pc.min_max(column.view(pa.large_binary())).as_py()
-    words = leading_words(column, skip=len(os.path.commonprefix(list(extremes.values()))))
+    words = leading_words(column, skip=len(os.path.commonprefix(list(extremes.values()))))  # noqa: RUF071
     order = np.argsort(words)
     same_as_next = np.diff(words[order]) == 0
     tied = np.append(same_as_next, False) | np.append(False, same_as_next)

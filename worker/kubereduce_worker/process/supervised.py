@@ -1,4 +1,4 @@
-"""One child process, as its supervisor sees it: what it reports, what it prints, and whether it still makes progress."""
+"""One child process, as its supervisor sees it: what it reports and prints, and whether it makes progress."""
 
 import os
 import selectors
