@@ -618,23 +618,11 @@ spec:
                       format: date-time
                       type: string
                       description: When the last task finished.
-                    partitions:
-                      properties:
-                        medianBytes:
-                          description: The input of a typical task.
-                          type: integer
-                        largestBytes:
-                          description: The input of the largest task. Far above the median, it means skew.
-                          type: integer
-                        largestIndex:
-                          description: The index of the largest task.
-                          type: integer
-                      required:
-                      - medianBytes
-                      - largestBytes
-                      - largestIndex
-                      type: object
-                      description: How evenly a finished reduce stage's input was spread.
+                    partitionBytes:
+                      items:
+                        type: integer
+                      type: array
+                      description: A reduce stage's tasks in up to 32 equal groups, and the largest input in each group.
                   required:
                   - name
                   - tasks

@@ -39,7 +39,7 @@ def local_settings(processes: int, *, sequential: bool, tasks: frozenset[str]) -
         poll_seconds=0.2,
         tick_seconds=0.05,
         # The store has retried for a while already, and someone is watching.
-        patience_seconds=5,
+        patience_seconds=0,
         small_stage_seconds=0.2,
         writes_per_second=math.inf,
         only_tasks=tasks,

@@ -1,22 +1,12 @@
-"""A local run, as its caller's thread sees it.
+"""Sets a local run up: its processes, their memory and their folder."""
 
-The run's event loop has a thread of its own, so the caller may be a notebook with a running loop, or any thread.
-The caller's thread shows progress, takes Ctrl-C, and runs the tasks of a sequential run, where debuggers expect them.
-"""
-
-import asyncio
 import os
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
-from contextlib import AbstractAsyncContextManager, ExitStack, closing, nullcontext, suppress
-from functools import partial
+from contextlib import ExitStack, closing
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
-from threading import Thread
-from typing import Any
 
+from kubereduce.local.caller import CallerThread, Observer, OnProgress
 from kubereduce.local.logs import AttemptLogs
 from kubereduce.local.run import LocalRun, local_settings
 from kubereduce_api.status import JobStatus
@@ -25,13 +15,7 @@ from kubereduce_operator.scheduler.pods import DEFAULT_MEMORY
 from kubereduce_worker.agent import TaskSlot, print_output
 from kubereduce_worker.process import InlineSlot, Slot
 
-OnProgress = Callable[[JobStatus, dict[str, float]], None]
 OnOutput = Callable[[AttemptRef | None, str, str], None]
-Observer = Callable[[LocalRun], AbstractAsyncContextManager[object]]
-
-_PROGRESS_SECONDS = 0.1
-_INSIST_SECONDS = 3
-"""A further Ctrl-C this long after the first gives up on cleaning up."""
 
 
 def run_job(
@@ -70,7 +54,7 @@ def run_job(
             return slot
 
         slots = [new_slot()]  # first, so that its process starts up while the scheduler does
-        caller = _CallerThread()
+        caller = CallerThread()
         settings = local_settings(_cores(), sequential=sequential, tasks=frozenset(tasks))
         run = LocalRun(job, settings, slots, new_slot, logs, caller if sequential else None)
         return caller.attend(run, on_progress, observer)
@@ -104,74 +88,3 @@ def _cores() -> int:
 def _default_memory(processes: int) -> int:
     """As much as a pod has, if half of this machine's memory allows it."""
     return min(DEFAULT_MEMORY, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2 // processes)
-
-
-class _CallerThread(Executor):
-    """Does on the caller's thread what the run's event loop asks for, until the run is over."""
-
-    def __init__(self) -> None:
-        self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._ended: Future[None] = Future()
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        result: Future[Any] = Future()
-        self._calls.put(partial(_call, result, partial(function, *args, **kwargs)))
-        return result
-
-    def attend(self, run: LocalRun, on_progress: OnProgress | None, observer: Observer | None) -> JobStatus:
-        loop = asyncio.new_event_loop()
-        thread = Thread(target=self._run_loop, args=(loop, run, on_progress, observer), name="kubereduce", daemon=True)
-        thread.start()
-        interruption: BaseException | None = None
-        interrupted_at = 0.0
-        while not self._ended.done():
-            try:
-                with suppress(Empty):
-                    self._calls.get(timeout=1)()
-            except BaseException as error:  # Ctrl-C, or whatever the progress callback raised
-                if interruption is None:
-                    interruption, interrupted_at = error, time.monotonic()
-                    with suppress(RuntimeError):  # the loop has just closed
-                        loop.call_soon_threadsafe(run.interrupt)
-                elif isinstance(error, KeyboardInterrupt) and time.monotonic() > interrupted_at + _INSIST_SECONDS:
-                    raise
-        if interruption:
-            raise interruption
-        self._ended.result()
-        assert run.final_status
-        if on_progress:
-            on_progress(run.final_status, run.progress()[1])
-        return run.final_status
-
-    def _run_loop(
-        self, loop: asyncio.AbstractEventLoop, run: LocalRun, on_progress: OnProgress | None, observer: Observer | None
-    ) -> None:
-        async def show_progress(show: OnProgress) -> None:
-            while True:
-                await asyncio.wrap_future(self.submit(show, *run.progress()))
-                await asyncio.sleep(_PROGRESS_SECONDS)
-
-        async def main() -> None:
-            showing = asyncio.create_task(show_progress(on_progress)) if on_progress else None
-            async with observer(run) if observer else nullcontext():
-                await run.run()
-            if showing:
-                showing.cancel()
-
-        try:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(main())
-            self._ended.set_result(None)
-        except BaseException as error:
-            self._ended.set_exception(error)
-        self._calls.put(lambda: None)
-
-
-def _call(result: Future[Any], function: Callable[[], Any]) -> None:
-    if not result.set_running_or_notify_cancel():
-        return
-    try:
-        result.set_result(function())
-    except BaseException as error:
-        result.set_exception(RuntimeError(f"stopped by {error!r}"))
-        raise

@@ -1,0 +1,91 @@
+"""A local run, as its caller's thread sees it.
+
+The run's event loop has a thread of its own, so the caller may be a notebook with a running loop, or any thread.
+The caller's thread shows progress, takes Ctrl-C, and runs the tasks of a sequential run, where debuggers expect them.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+from kubereduce.local.run import LocalRun
+from kubereduce_api.status import JobStatus
+
+OnProgress = Callable[[JobStatus, dict[str, float]], None]
+Observer = Callable[[LocalRun], AbstractAsyncContextManager[object]]
+
+_PROGRESS_SECONDS = 0.1
+_INSIST_SECONDS = 3
+"""A further Ctrl-C this long after the first gives up on cleaning up."""
+
+
+class CallerThread(Executor):
+    """Does on the caller's thread what the run's event loop asks for, until the run is over."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        self._ended: Future[None] = Future()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        result: Future[Any] = Future()
+        self._calls.put((result, partial(function, *args, **kwargs)))
+        return result
+
+    def attend(self, run: LocalRun, on_progress: OnProgress | None, observer: Observer | None) -> JobStatus:
+        loop = asyncio.new_event_loop()
+        thread = Thread(target=self._run_loop, args=(loop, run, on_progress, observer), name="kubereduce", daemon=True)
+        interruption: BaseException | None = None
+        interrupted_at = 0.0
+        thread.start()
+        while not self._ended.done():
+            result = None
+            try:
+                result, function = self._calls.get()
+                if result.set_running_or_notify_cancel():
+                    result.set_result(function())
+            except BaseException as error:  # Ctrl-C, or whatever the progress callback raised
+                if interruption is None:
+                    interruption, interrupted_at = error, time.monotonic()
+                    with suppress(RuntimeError):  # the loop has just closed
+                        loop.call_soon_threadsafe(run.interrupt)
+                elif isinstance(error, KeyboardInterrupt) and time.monotonic() > interrupted_at + _INSIST_SECONDS:
+                    raise
+                # Only now, or the scheduler would try the interrupted task again.
+                if result and not result.done():
+                    result.set_exception(InterruptedError())
+        if interruption:
+            raise interruption
+        self._ended.result()
+        assert run.final_status
+        if on_progress:
+            on_progress(run.final_status, run.progress()[1])
+        return run.final_status
+
+    def _run_loop(
+        self, loop: asyncio.AbstractEventLoop, run: LocalRun, on_progress: OnProgress | None, observer: Observer | None
+    ) -> None:
+        async def main() -> None:
+            async with observer(run) if observer else nullcontext():
+                showing = asyncio.create_task(self._keep_showing(run, on_progress))
+                await run.run()
+                showing.cancel()
+
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(main())
+            self._ended.set_result(None)
+        except BaseException as error:
+            self._ended.set_exception(error)
+        self.submit(lambda: None)  # wakes the caller
+
+    async def _keep_showing(self, run: LocalRun, on_progress: OnProgress | None) -> None:
+        with suppress(InterruptedError):
+            while on_progress:
+                await asyncio.wrap_future(self.submit(on_progress, *run.progress()))
+                await asyncio.sleep(_PROGRESS_SECONDS)

@@ -1,0 +1,282 @@
+"""A seeded world around the real scheduler: an API server, operators, pods, a network and a scratch folder.
+
+Each task's output is a hash of what it read, so a result that rests on replaced input can be told from a sound one.
+The world checks its rules as it goes, and raises Violation when one is broken.
+"""
+
+from dataclasses import dataclass, field
+from itertools import count
+from random import Random
+from zlib import crc32
+
+from kubereduce_api.messages import Heartbeat, Running
+from kubereduce_api.reasons import Reason
+from kubereduce_api.spec import JobSpec
+from kubereduce_api.status import Phase
+from kubereduce_api.tasks import Assignment, AttemptRef, Outcome, Stage, StageKind, decode_winners
+from kubereduce_operator.scheduler import Scheduler, Settings, WorkerInfo
+
+SPEC = {"code": {"inline": "x"}, "input": {"paths": ["in"]}, "output": {"path": "out"}}
+SETTINGS = Settings(lease_seconds=4, takeover_seconds=1, backup_after_seconds=2, small_stage_seconds=0)
+FAULTS = ("network", "pods", "freezes", "operator", "two operators", "api", "tasks", "damage", "suspend", "resize")
+ROUNDS_WITH_FAULTS, MAX_ROUNDS = 25, 200
+
+
+class Violation(Exception):
+    pass
+
+
+def require(holds, rule):
+    if not holds:
+        raise Violation(rule)
+
+
+@dataclass
+class Run:
+    assignment: Assignment
+    rounds_left: int
+    inputs: dict
+    """The content of each object that it read, by task."""
+    damaged: list
+
+
+@dataclass
+class Pod:
+    """Follows the agent's rules: it obeys the latest reply only, and holds outcomes until they are acknowledged."""
+
+    info: WorkerInfo
+    slots: int
+    sequence: int = 0
+    epoch: int = 0
+    lease_end: float = 0
+    frozen_until: float = 0
+    runs: dict = field(default_factory=dict)
+    outcomes: dict = field(default_factory=dict)
+
+
+@dataclass
+class Operator:
+    scheduler: Scheduler
+    write: object = None
+
+
+class World:
+    def __init__(self, seed, faults=None, restart_at=None):
+        self.random = random = Random(seed)
+        self.faults = set(random.sample(FAULTS, random.randint(1, 6))) if faults is None else set(faults)
+        self.restart_at = restart_at
+        self.is_deterministic = random.random() < 0.5
+        self.plan = [Stage(kind="map", tasks=random.randint(1, 5)), Stage(kind="reduce", tasks=random.randint(1, 3))]
+        if random.random() < 0.2:
+            self.plan.append(Stage(kind="map", step=1, tasks=self.plan[-1].tasks))
+        pool = {"workers": random.randint(1, 3), "resources": {"requests": {"cpu": random.randint(1, 2)}}}
+        self.spec = JobSpec.model_validate(SPEC | {"map": pool, "reduce": pool, "maxAttempts": 100})
+        self.spec.map.max_memory = self.spec.reduce.max_memory = "1Ei"
+
+        self.now, self.round, self.steps = 1000.0, 0, 0
+        self.names = count()
+        self.stored = None
+        self.durable_winners, self.started = set(), set()
+        self.objects, self.lineage, self.damaged = {}, {}, set()
+        self.pods, self.late = {}, []
+        self.operators = []
+        self.take_over()
+
+    def happens(self, fault, chance):
+        return fault in self.faults and self.round < ROUNDS_WITH_FAULTS and self.random.random() < chance
+
+    def run(self):
+        while not (self.stored and self.stored.finished):
+            require(self.round < MAX_ROUNDS, "the job ends")
+            self.round += 1
+            self.now += 1
+            self.disturb()
+            for operator in list(self.operators):
+                operator.scheduler.tick(self.now)
+            self.reconcile()
+            for pod in self.random.sample(list(self.pods.values()), len(self.pods)):
+                if self.now >= pod.frozen_until:
+                    self.work(pod)
+                    self.call(pod)
+            for operator in list(self.operators):
+                self.save(operator)
+        self.check_result()
+        return self
+
+    def step(self):
+        """A point at which the operator can die."""
+        self.steps += 1
+        if self.steps == self.restart_at:
+            self.operators.clear()
+            self.take_over()
+
+    # Faults
+
+    def disturb(self):
+        if self.happens("operator", 0.15):
+            self.operators.clear()
+            self.take_over()
+        if self.happens("two operators", 0.12):
+            self.take_over()
+        for pod in list(self.pods.values()):
+            if self.happens("pods", 0.08):
+                del self.pods[pod.info.name]
+                if self.random.random() < 0.7:
+                    self.operators[-1].scheduler.worker_lost(pod.info.name, self.now, "deleted")
+            elif self.happens("freezes", 0.1):
+                pod.frozen_until = self.now + self.random.randint(1, 10)
+        if self.objects and len(self.damaged) < 3 and self.happens("damage", 0.5):
+            self.damaged.add(self.random.choice(list(self.objects)))
+        suspend = self.happens("suspend", 0.5 if self.spec.suspend else 0.1)
+        if suspend != self.spec.suspend or self.happens("resize", 0.2):
+            self.spec = self.spec.model_copy(update={"suspend": suspend}, deep=True)
+            self.spec.map.workers = self.spec.reduce.workers = self.random.randint(1, 3)
+            for operator in self.operators:
+                operator.scheduler.update_spec(self.spec, self.now)
+
+    # The operator
+
+    def take_over(self):
+        scheduler = Scheduler(self.spec, self.stored, self.now, owner=f"owner-{next(self.names)}", settings=SETTINGS)
+        self.operators.append(Operator(scheduler))
+
+    def reconcile(self):
+        scheduler = self.operators[-1].scheduler
+        live = [pod.info for pod in self.pods.values() if pod.info.name not in scheduler.retired]
+        for demand in scheduler.demand:
+            for _ in range(demand.pods - sum((info.role, info.memory) == demand[:2] for info in live)):
+                info = WorkerInfo(f"pod-{next(self.names)}", demand.role, f"node-{self.steps % 2}", demand.memory)
+                self.pods[info.name] = Pod(info, scheduler.sizes[demand.role].slots)
+
+    def save(self, operator):
+        scheduler = operator.scheduler
+        is_cut_off = operator is not self.operators[-1] and self.happens("two operators", 0.7)
+        if operator.write is None and scheduler.is_dirty:
+            operator.write = scheduler.next_write(self.now)
+        if operator.write is None or is_cut_off or self.happens("api", 0.3):
+            return
+        self.step()
+        if operator not in self.operators:
+            return
+        if not scheduler.may_replace(self.stored):
+            is_leader = operator is self.operators[-1]
+            self.operators.remove(operator)
+            if is_leader:
+                self.take_over()
+            return
+        self.store(operator.write.status)
+        self.step()
+        if not self.happens("api", 0.3):  # or the answer is lost, and the write is tried again
+            write, operator.write = operator.write, None
+            scheduler.written(write, self.now)
+
+    def store(self, status):
+        require(not self.stored or status.ledger.epoch >= self.stored.ledger.epoch, "the epoch never falls")
+        require(all(n <= 1 for name, n in status.counters.items() if name.startswith("ran ")), "each task counts once")
+        self.stored = status
+        self.winners = {
+            record.stage.name: refs(record.stage.name, record.winners) for record in status.ledger.records()
+        }
+        self.durable_winners.update(str(ref) for winners in self.winners.values() for ref in winners if ref)
+
+    # The network
+
+    def call(self, pod):
+        pod.sequence += 1
+        beat = Heartbeat(
+            sequence=pod.sequence,
+            slots=pod.slots,
+            running=[Running(ref=run.assignment.ref) for run in pod.runs.values()],
+            outcomes=list(pod.outcomes.values()),
+        )
+        if self.happens("network", 0.3):
+            self.late.append((pod, beat, self.now))
+        if not self.happens("network", 0.2):
+            self.deliver(pod, beat, self.now)
+        if self.late and self.random.random() < 0.3:
+            self.deliver(*self.late.pop(self.random.randrange(len(self.late))))
+
+    def deliver(self, pod, beat, sent):
+        scheduler = self.random.choice(self.operators).scheduler
+        if scheduler.heartbeat(pod.info, beat, self.now):
+            reply = scheduler.reply(pod.info.name)
+            if not self.happens("network", 0.2) and pod.info.name in self.pods and self.now >= pod.frozen_until:
+                self.obey(pod, reply, beat, sent)
+        self.step()
+
+    # Pods
+
+    def obey(self, pod, reply, beat, sent):
+        if reply.exit:
+            del self.pods[pod.info.name]
+        if reply.exit or reply.epoch < max(1, pod.epoch):
+            return
+        pod.epoch = reply.epoch
+        for ref in reply.acknowledged:
+            pod.outcomes.pop(str(ref), None)
+        for ref in reply.cancel:
+            if pod.runs.pop(str(ref), None):
+                pod.outcomes[str(ref)] = Outcome.failed(ref, Reason.WORKER_LOST, "cancelled")
+        if beat.sequence == pod.sequence:
+            pod.lease_end = sent + reply.lease_seconds
+            for assignment in reply.start[: pod.slots - len(pod.runs)]:
+                self.start(pod, assignment)
+
+    def start(self, pod, assignment):
+        ref = assignment.ref
+        require(str(ref) not in self.started, "no attempt id is used twice")
+        require(ref.attempt.epoch <= self.stored.ledger.epoch, "nothing is consumed before it is durable")
+        self.started.add(str(ref))
+        earlier = [refs(stage, winners) for stage, winners in assignment.winners.items()]
+        is_durable = all(winner and str(winner) in self.durable_winners for winners in earlier for winner in winners)
+        require(is_durable, "nothing is consumed before it is durable")
+        # A deposed operator renews leases that its successor cannot know of. The real one stops when its Lease ends.
+        if assignment.stage.kind in (StageKind.PUBLISH, StageKind.CLEANUP) and "two operators" not in self.faults:
+            leased = [run for pod in self.pods.values() if self.now < pod.lease_end for run in pod.runs.values()]
+            if assignment.stage.kind is StageKind.PUBLISH:
+                leased = [run for run in leased if run.assignment.stage.kind is StageKind.PUBLISH]
+            require(not leased or self.now >= pod.lease_end, "publishing and clean-up run alone")
+
+        read = [] if assignment.stage.kind is StageKind.CLEANUP or not earlier else earlier[-1]
+        pod.runs[str(ref)] = Run(
+            assignment,
+            rounds_left=self.random.choice([1, 1, 1, 2, 2, 9 if self.faults else 3]),
+            inputs={winner.task: self.objects[str(winner)] for winner in read},
+            damaged=[winner for winner in read if str(winner) in self.damaged],
+        )
+
+    def work(self, pod):
+        for name, run in list(pod.runs.items()):
+            run.rounds_left -= 1
+            if run.rounds_left <= 0:
+                del pod.runs[name]
+                pod.outcomes[name] = self.outcome_of(run)
+
+    def outcome_of(self, run):
+        ref = run.assignment.ref
+        if run.damaged:
+            outcome = Outcome.failed(ref, Reason.SCRATCH_DAMAGED, "corrupt")
+            outcome.damaged = run.damaged
+            return outcome
+        if self.happens("tasks", 0.2):
+            reasons = [Reason.USER_ERROR, Reason.CRASHED, Reason.OUT_OF_MEMORY, Reason.STORAGE_UNAVAILABLE]
+            return Outcome.failed(ref, self.random.choice(reasons), "failed")
+        content = 1 + crc32(f"{ref.task if self.is_deterministic else ref} {run.inputs}".encode())
+        self.objects[str(ref)], self.lineage[str(ref)] = content, run.inputs
+        counters = {f"ran {ref.task}": 1, f"read by {ref.task}": sum(run.inputs.values())}
+        return Outcome(ref=ref, counters=counters, checksum=content, stages=self.plan if ref.stage == "plan" else [])
+
+    def check_result(self):
+        require(self.stored.phase is Phase.SUCCEEDED, f"the job succeeds: {self.stored.message}")
+        final = {ref.task: str(ref) for winners in self.winners.values() for ref in winners}
+        for task, winner in final.items():
+            inputs = self.lineage[winner]
+            require(all(self.objects[final[t]] == seen for t, seen in inputs.items()), "no winner read replaced input")
+            if task.startswith(("map", "reduce")):
+                require(self.stored.counters.get(f"ran {task}") == 1, "each task counts once")
+                require(self.stored.counters[f"read by {task}"] == sum(inputs.values()), "counters match the winners")
+
+
+def refs(stage, winners):
+    attempts = enumerate(decode_winners(winners))
+    return [attempt and AttemptRef(stage=stage, index=index, attempt=attempt) for index, attempt in attempts]
