@@ -27,5 +27,4 @@ spec:
               valueFrom:
                 secretKeyRef: {name: postgres, key: password}
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

@@ -14,5 +14,4 @@ spec:
   params:
     pattern: '\bclass(es)?\b'
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

@@ -11,5 +11,4 @@ spec:
     path: s3://data/inverted-index/
   reducers: 2
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

@@ -14,5 +14,4 @@ spec:
     format: parquet
   reducers: 2
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

@@ -17,5 +17,4 @@ spec:
   files:
     centres: s3://data/points/centres.json
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

@@ -15,5 +15,4 @@ spec:
   params:
     iterations: "5"
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

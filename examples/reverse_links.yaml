@@ -13,5 +13,4 @@ spec:
     format: jsonl
   reducers: 2
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

@@ -15,5 +15,4 @@ spec:
   reducers: 4
   totalOrder: true
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

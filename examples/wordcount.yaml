@@ -23,6 +23,11 @@ spec:
   output:
     path: s3://data/counts/
   reducers: 3
+  map:
+    workers: 2
+    resources: {requests: {cpu: 250m, memory: 512Mi}}
+  reduce:
+    workers: 2
+    resources: {requests: {cpu: 250m, memory: 512Mi}}
   storage:
-    endpoint: http://kubereduce-minio.kubereduce:9000
     secretName: kubereduce-minio

@@ -1,6 +1,49 @@
 """MapReduce for Python, on Kubernetes and on a laptop."""
 
-from kubereduce_api import __version__
-from kubereduce_api.job import Context, Step
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Context", "Step", "__version__"]
+from kubereduce_api import __version__
+
+if TYPE_CHECKING:
+    from kubereduce.calls.result import Result
+    from kubereduce.calls.running import run
+    from kubereduce.calls.submitting import Submission, submit
+    from kubereduce.errors import ClusterError, JobFailed, SpecError
+    from kubereduce_api.job import Context, Step
+
+__all__ = [
+    "ClusterError",
+    "Context",
+    "JobFailed",
+    "Result",
+    "SpecError",
+    "Step",
+    "Submission",
+    "__version__",
+    "run",
+    "submit",
+]
+
+# Job files and the command line import this package, so each name is loaded when it is first used.
+_HOMES = {
+    "ClusterError": "kubereduce.errors",
+    "Context": "kubereduce_api.job",
+    "JobFailed": "kubereduce.errors",
+    "Result": "kubereduce.calls.result",
+    "SpecError": "kubereduce.errors",
+    "Step": "kubereduce_api.job",
+    "Submission": "kubereduce.calls.submitting",
+    "run": "kubereduce.calls.running",
+    "submit": "kubereduce.calls.submitting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

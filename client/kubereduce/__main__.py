@@ -1,0 +1,3 @@
+from kubereduce.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The Python API: `run`, `submit` and what they return."""

@@ -1,0 +1,102 @@
+"""Carries plain functions to the workers, as the text of a job file."""
+
+import base64
+import io
+import linecache
+import os
+import pickle
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import CodeType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from kubereduce.errors import SpecError
+
+_PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_OWN_PACKAGES = ("kubereduce", "kubereduce_api", "kubereduce_operator", "kubereduce_worker")
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes what travels by value: classes, and the source of code that has no file, such as a notebook's."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.classes: list[type] = []
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented:
+            self.classes.append(value)
+        elif isinstance(value, CodeType) and not os.path.exists(value.co_filename):
+            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+        return reduced
+
+
+def pack(functions: dict[str, Any]) -> str:
+    """A job file that defines these names."""
+    payload = io.BytesIO()
+    pickler = _Pickler(payload)
+    with _users_modules_by_value():
+        try:
+            pickler.dump(functions)
+            pickler.dump((list(pickler.classes), dict(pickler.sources)))
+        except Exception as error:
+            raise SpecError(
+                f"the job's functions use something that cannot be sent to a worker ({error}): "
+                "create files, locks and connections inside a function such as map_setup"
+            ) from error
+    packed = base64.b64encode(zlib.compress(payload.getvalue(), 1)).decode()
+    return f"from {__name__} import unpack\n\nglobals().update(unpack({_PYTHON!r}, {packed!r}))\n"
+
+
+def unpack(python: str, packed: str) -> dict[str, Any]:
+    """Called in a worker, by the job file that `pack` wrote."""
+    if python != _PYTHON:
+        raise RuntimeError(
+            f"the functions were packed by {python}, but the worker runs {_PYTHON}: "
+            "submit a job file, or use an image with the same Python"
+        )
+    unpickler = pickle.Unpickler(io.BytesIO(zlib.decompress(base64.b64decode(packed))))
+    functions: dict[str, Any] = unpickler.load()
+    classes, sources = unpickler.load()
+    for kind in classes:
+        _make_findable(kind)
+    for name, lines in sources.items():
+        linecache.cache.setdefault(name, (0, None, lines, name))
+    return functions
+
+
+def _make_findable(kind: type) -> None:
+    """The shuffle pickles instances by the name of their class, in a module that a worker may not have."""
+    if kind.__qualname__ != kind.__name__ or kind.__module__ == "builtins":
+        return
+    parts = kind.__module__.split(".")
+    for name in (".".join(parts[: depth + 1]) for depth in range(len(parts))):
+        sys.modules.setdefault(name, ModuleType(name))
+    setattr(sys.modules[kind.__module__], kind.__name__, kind)
+
+
+@contextmanager
+def _users_modules_by_value() -> Iterator[None]:
+    """A worker can import installed libraries, but not a test module or the files beside a script."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as undo:
+        for name, module in list(sys.modules.items()):
+            if name not in registered and _is_users(name, module):
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
+
+
+def _is_users(name: str, module: object) -> bool:
+    if type(module) is not ModuleType or module.__name__ != name or name.partition(".")[0] in _OWN_PACKAGES:
+        return False
+    path = vars(module).get("__file__") or ""
+    is_installed = "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
+    return path.endswith(".py") and not is_installed

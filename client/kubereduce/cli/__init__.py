@@ -1,0 +1,33 @@
+"""The `kubereduce` command, which is also the kubectl plugin `kubectl mr`."""
+
+import os
+import sys
+
+_IN_THIS_PROCESS = {"--sequential", "--pdb"}
+_CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+
+
+def main() -> None:
+    """Imports nothing until the first worker is starting, so that its imports overlap with ours."""
+    arguments = _command_first(sys.argv[1:])
+    command = arguments[0] if arguments and "--help" not in arguments and "-h" not in arguments else None
+    if command == "run" and _IN_THIS_PROCESS.isdisjoint(arguments):
+        from kubereduce_worker.prestart import prestart
+
+        prestart()
+    elif command in ("run", "replay") and os.environ.get("PYTHONHASHSEED") != "0":
+        # The job's sets must iterate as they do in a worker, and only a new interpreter can take a seed.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
+
+    from kubereduce.cli.commands import app
+
+    is_plugin = os.path.basename(sys.argv[0]) == "kubectl-mr"
+    app(arguments, prog_name="kubectl mr" if is_plugin else "kubereduce")
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """As with kubectl, the flags that choose a cluster may come before the command."""
+    start = 0
+    while start < len(arguments) and arguments[start].partition("=")[0] in _CLUSTER_FLAGS:
+        start += 1 if "=" in arguments[start] else 2
+    return [*arguments[start : start + 1], *arguments[:start], *arguments[start + 1 :]]

@@ -1,0 +1,69 @@
+"""`kubereduce replay`."""
+
+import sys
+import time
+from contextlib import redirect_stdout
+
+import typer
+
+from kubereduce.cli.endings import JOB_FAILED
+from kubereduce.cli.running import check_task_name, sandbox
+from kubereduce.cluster.connection import Cluster
+from kubereduce.cluster.jobs import get_job, status_of
+from kubereduce.errors import SpecError
+from kubereduce.local import run_assignment
+from kubereduce.specs.placement import memory_bytes, without_pods
+from kubereduce.terminal.reports import describe_failure, describe_success
+from kubereduce.terminal.text import answer_json, one_line, say
+from kubereduce_api.redaction import redact
+from kubereduce_api.spec import JobSpec
+from kubereduce_api.status import FailureStatus, JobStatus, Phase
+from kubereduce_api.tasks import Assignment, Job
+
+
+def replay_task(
+    cluster: Cluster, name: str, task: str, memory: str | None, *, pdb: bool, yes: bool, json: bool
+) -> None:
+    check_task_name(task)
+    resource = get_job(cluster, name)
+    assignment = _assignment(status_of(resource), task)
+    spec = without_pods(JobSpec.model_validate(resource["spec"]), say)
+    job = Job(
+        uid=resource["metadata"]["uid"], name=resource["metadata"]["name"], namespace=cluster.namespace, spec=spec
+    )
+    if not yes:
+        _ask(job)
+    started = time.monotonic()
+    with sandbox(job), redirect_stdout(sys.stderr if json else sys.stdout):
+        outcome = run_assignment(job, assignment, memory=memory_bytes(memory), pdb=pdb)
+    if outcome.failure:
+        say(f"The task failed. {describe_failure(FailureStatus(task=task, **dict(outcome.failure)))}")
+    else:
+        say(describe_success(JobStatus(counters=outcome.counters), str(job.sandbox), time.monotonic() - started))
+    if json:
+        result = outcome.model_dump(mode="json", exclude_none=True, include={"failure", "counters"})
+        answer_json({"task": task, "output": job.sandbox} | result)
+    if outcome.failure:
+        raise typer.Exit(JOB_FAILED)
+
+
+def _assignment(status: JobStatus, task: str) -> Assignment:
+    if status.phase == Phase.SUCCEEDED:
+        raise SpecError("the job succeeded, so its scratch is gone: use `kubereduce run JOB --task TASK`")
+    if status.ledger is None:
+        raise SpecError("the job has not started: only a running or failed job can be replayed")
+    try:
+        return status.ledger.assignment(task)
+    except LookupError as error:
+        raise SpecError(str(error)) from None
+
+
+def _ask(job: Job) -> None:
+    store = f", against {one_line(redact(job.spec.storage.endpoint))}" if job.spec.storage.endpoint else ""
+    warning = (
+        f"this runs the code of {job.namespace}/{job.name} on this machine, with your files and credentials{store}"
+    )
+    if not sys.stdin.isatty():
+        raise SpecError(f"{warning}: add --yes to agree")
+    if not typer.confirm(f"Note that {warning}. Go on?", err=True):
+        raise SpecError("nothing was run")

@@ -1,0 +1,111 @@
+"""`kubereduce run`."""
+
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import typer
+
+from kubereduce.cli.endings import finish, say_failure, say_how_to_debug
+from kubereduce.errors import SpecError
+from kubereduce.local import run_job
+from kubereduce.local.runner import Observer
+from kubereduce.specs.definition import Definition
+from kubereduce.specs.placement import local_job, memory_bytes
+from kubereduce.terminal.progress import progress_display
+from kubereduce.terminal.reports import describe_success
+from kubereduce.terminal.text import say
+from kubereduce_api.redaction import redact
+from kubereduce_api.status import JobStatus, Phase
+from kubereduce_api.tasks import Job
+
+_INTERRUPTED = 130
+
+
+class RunFlags(NamedTuple):
+    memory: str | None
+    sequential: bool
+    pdb: bool
+    tasks: Sequence[str]
+    page_port: int | None
+    json: bool
+
+
+def run_here(definition: Definition, flags: RunFlags) -> None:
+    for task in flags.tasks:
+        check_task_name(task)
+    if flags.tasks and not definition.has("output", "path"):
+        definition.override({"output": {"path": "output"}})  # never written
+    job = local_job(definition, say)
+    with sandbox(job, wanted=bool(flags.tasks)):
+        if flags.page_port is None:
+            status = _run_and_report(job, flags)
+        else:
+            from kubereduce.cli.page import LocalPage
+
+            page = LocalPage(flags.page_port, redact(shlex.join(_this_command())))
+            status = _run_and_report(job, flags, observer=page.serving)
+            page.linger()
+    finish(status, flags.json, name=job.name)
+
+
+def check_task_name(task: str) -> None:
+    stage, _, index = task.rpartition("-")
+    if stage.rstrip("0123456789") not in ("plan", "sample", "map", "reduce") or not index.isdecimal():
+        raise SpecError(f"{task} is not a task that can run alone: tasks have names such as map-3 and reduce2-0")
+
+
+@contextmanager
+def sandbox(job: Job, wanted: bool = True) -> Iterator[None]:
+    """Sends all of the job's writes to a new local folder, which stays if anything was written."""
+    if not wanted:
+        yield
+        return
+    job.sandbox = tempfile.mkdtemp(prefix="kubereduce-task-")
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            Path(job.sandbox).rmdir()
+
+
+def _run_and_report(job: Job, flags: RunFlags, observer: Observer | None = None) -> JobStatus:
+    memory = memory_bytes(flags.memory)
+    started = time.monotonic()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        # With --json, stdout holds the status and nothing that the job prints.
+        with (
+            redirect_stdout(sys.stderr if flags.json else sys.stdout),
+            progress_display(not flags.sequential) as display,
+        ):
+            status = run_job(
+                job,
+                memory=memory,
+                sequential=flags.sequential,
+                pdb=flags.pdb,
+                tasks=flags.tasks,
+                on_progress=display.update,
+                on_output=display.job_printed,
+                observer=observer,
+            )
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        raise typer.Exit(_INTERRUPTED) from None
+    if status.phase == Phase.SUCCEEDED:
+        say(describe_success(status, job.sandbox or job.spec.output.path, time.monotonic() - started))
+    else:
+        say_failure(status)
+        if not flags.pdb and not flags.tasks:
+            say_how_to_debug(status, [*_this_command(), "--task"], [])
+    return status
+
+
+def _this_command() -> list[str]:
+    return ["kubereduce", *(word for word in sys.argv[1:] if word not in ("--ui", "--json", "--sequential"))]

@@ -1,0 +1,1 @@
+"""Talks to a cluster with the user's own kubeconfig and rights."""

@@ -1,0 +1,1 @@
+"""Turns manifests, job files, flags and keywords into a valid spec, or says what is wrong with them."""

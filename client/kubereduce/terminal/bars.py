@@ -1,0 +1,61 @@
+"""A progress bar for each stage."""
+
+import sys
+from collections.abc import Mapping
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from kubereduce.terminal.progress import Lines
+from kubereduce.terminal.text import one_line
+from kubereduce_api.display import printable
+from kubereduce_api.status import JobStatus, StageStatus
+
+_MOST_BARS = 12
+
+
+class Bars(Lines):
+    def __init__(self) -> None:
+        super().__init__()
+        self._bars: dict[str, TaskID] = {}
+        self._progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[tasks]}", markup=False),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            console=Console(stderr=True),
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.stop()
+
+    def update(self, status: JobStatus, fractions: Mapping[str, float] | None = None) -> None:
+        super().update(status, fractions)
+        finished = sum(stage.succeeded == stage.tasks for stage in status.stages)
+        first = max(0, min(finished - _MOST_BARS // 2, len(status.stages) - _MOST_BARS))
+        for position, bar in enumerate(self._bars.values()):
+            self._progress.update(bar, visible=first <= position < first + _MOST_BARS)
+
+    def write(self, line: str, stream: str = "stderr") -> None:
+        if stream == "stdout" and not sys.stdout.isatty():
+            super().write(line, stream)
+        else:
+            self._progress.console.out(printable(line), highlight=False)
+
+    def _show_stage(self, stage: StageStatus, fraction: float) -> None:
+        if stage.name not in self._bars:
+            name = one_line(stage.name)
+            self._bars[stage.name] = self._progress.add_task(name, total=1, start=False, visible=False, tasks="")
+        if fraction or stage.running:
+            self._progress.start_task(self._bars[stage.name])
+        running = f", {stage.running} running" if stage.running else ""
+        tasks = f"{stage.succeeded}/{stage.tasks} tasks{running}"
+        self._progress.update(self._bars[stage.name], completed=fraction, tasks=tasks)
