@@ -1,0 +1,1 @@
+"""Times kubereduce beside its peers. See README.md."""

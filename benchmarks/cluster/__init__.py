@@ -1,0 +1,1 @@
+"""Contenders that run on the test cluster, or against its MinIO."""
