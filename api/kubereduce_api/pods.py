@@ -1,0 +1,16 @@
+"""What the operator puts in a worker pod, and how the pod reaches it. It imports nothing, to be read first."""
+
+COORDINATOR_VARIABLE = "KUBEREDUCE_COORDINATOR"
+SLOTS_VARIABLE = "KUBEREDUCE_SLOTS"
+MEMORY_VARIABLE = "KUBEREDUCE_MEMORY"
+
+JOB_PATH = "/job"
+HEARTBEAT_PATH = "/heartbeat"
+PROTOCOL_HEADER = "Kubereduce-Protocol"
+
+TOKEN_AUDIENCE = "coordinator.kubereduce.dev"
+TOKEN_FILE = "/var/run/kubereduce/token"
+# Only in a clean-up pod, whose job no longer exists.
+DELETED_JOB_FILE = "/var/run/kubereduce/job.json"
+DISK = "/tmp"
+TERMINATION_FILE = "/dev/termination-log"

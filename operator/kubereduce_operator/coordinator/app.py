@@ -1,0 +1,98 @@
+"""The two requests that a worker makes. Its token alone decides which job they are about.
+
+Every replica is behind the Service. One that does not lead answers 503 and hangs up, so a worker's next connection is
+balanced anew, and it stays on the one that reaches the leader.
+"""
+
+from collections.abc import Callable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import ValidationError
+
+from kubereduce_api.messages import MAX_HEARTBEAT_BYTES, PROTOCOL, Heartbeat, Reply
+from kubereduce_api.model import Model
+from kubereduce_api.pods import HEARTBEAT_PATH, JOB_PATH, PROTOCOL_HEADER
+from kubereduce_api.reasons import Reason
+from kubereduce_operator import metrics
+from kubereduce_operator.coordinator.identity import Authenticator
+from kubereduce_operator.jobs.controller import Controller
+from kubereduce_operator.jobs.reconciler import Reconciler
+from kubereduce_operator.kube.client import ApiError
+from kubereduce_operator.pods.view import PodView
+
+_OTHER_PROTOCOL = (
+    f"the job's workers do not speak this operator's protocol {PROTOCOL}: "
+    "use an image built on the operator's version of kubereduce, and create the job again"
+)
+
+
+class Coordinator:
+    def __init__(self, controller: Controller, authenticator: Authenticator, is_serving: Callable[[], bool]) -> None:
+        self._controller = controller
+        self._authenticator = authenticator
+        self._is_serving = is_serving
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=MAX_HEARTBEAT_BYTES, middlewares=[_answer_and_count])
+        app.add_routes([web.get(JOB_PATH, self._job), web.post(HEARTBEAT_PATH, self._heartbeat)])
+        return app
+
+    async def _job(self, request: web.Request) -> web.Response:
+        reconciler, _ = await self._admit(request)
+        if reconciler.resource.job is None:
+            raise web.HTTPGone(text="the job is over")
+        return _json(reconciler.resource.job)
+
+    async def _heartbeat(self, request: web.Request) -> web.Response:
+        await self._admit(request)  # a stranger's body is never read
+        try:
+            beat = Heartbeat.model_validate_json(await request.read())
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            raise web.HTTPBadRequest(text=f"{'.'.join(map(str, first['loc']))}: {first['msg']}"[:500]) from None
+        reconciler, pod = await self._admit(request)  # the pod may have changed while the body arrived
+        if reconciler.resource.is_deleted or (reconciler.resource.status.finished and not reconciler.session):
+            return _json(Reply(exit=True))
+        if reconciler.session is None:
+            raise ConnectionError("the job is being taken over")
+        return _json(await reconciler.session.exchange(pod, beat))
+
+    async def _admit(self, request: web.Request) -> tuple[Reconciler, PodView]:
+        if not self._is_serving():
+            raise ConnectionError("this replica is not the leader")
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        identity = (
+            await self._authenticator.identify(token) if scheme == "Bearer" and token and token.isascii() else None
+        )
+        if identity is None:
+            raise web.HTTPUnauthorized(text="a worker pod's token is required")
+        found = self._controller.find_worker(*identity)
+        if found is None:
+            raise web.HTTPForbidden(text="the pod belongs to no job")
+        if request.headers.get(PROTOCOL_HEADER) != str(PROTOCOL):
+            if found[0].session:
+                found[0].session.fail(Reason.INVALID_JOB, _OTHER_PROTOCOL)
+            raise web.HTTPGone(text=_OTHER_PROTOCOL)
+        return found
+
+
+def _json(message: Model) -> web.Response:
+    # Without defaults, a worker of an older version does not meet fields that its job never set.
+    return web.Response(text=message.model_dump_json(exclude_defaults=True), content_type="application/json")
+
+
+@web.middleware
+async def _answer_and_count(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        response = await handler(request)
+    except web.HTTPException as refusal:
+        response = web.Response(status=refusal.status, text=refusal.text)
+    except ConnectionError as error:
+        response = web.Response(status=503, text=str(error))
+    except ApiError:
+        response = web.Response(status=503, text="the token could not be reviewed")
+    if response.status != 200:
+        response.force_close()
+    metrics.COORDINATOR_REQUESTS.labels(response.status).inc()
+    return response

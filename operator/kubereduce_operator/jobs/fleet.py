@@ -1,0 +1,97 @@
+"""The pods that one job has, as last seen, and the few things that are done to them."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from http import HTTPStatus
+
+from kubereduce_api import names
+from kubereduce_operator import metrics
+from kubereduce_operator.kube.client import ApiError, Kube, Object, pods_path
+from kubereduce_operator.pods.diagnosis import Diagnosis, State
+from kubereduce_operator.pods.view import PodView
+
+_DELETED = Diagnosis(State.ENDED, "the pod was deleted")
+_EXIT_SECONDS = 30
+"""How long a worker that is no longer wanted has to exit by itself."""
+_AT_ONCE = 16
+
+
+async def create_pod(kube: Kube, pod: Object) -> Object | None:
+    """Returns None if the pod exists, as it does when an earlier try went through unanswered."""
+    metadata = pod["metadata"]
+    try:
+        created = await kube.call("POST", pods_path(metadata["namespace"]), pod, fieldValidation="Strict")
+    except ApiError as error:
+        if error.status == HTTPStatus.CONFLICT and "already exists" in str(error):
+            return None
+        raise
+    metrics.PODS_CREATED.labels(metadata["labels"][names.ROLE_LABEL]).inc()
+    return created
+
+
+class Fleet:
+    def __init__(self, kube: Kube, namespace: str) -> None:
+        self.pods: dict[str, PodView] = {}
+        self._kube = kube
+        self._namespace = namespace
+        self._versions: dict[str, int] = {}
+        """Of pods that are gone too, so that a late listing or reply does not bring one back."""
+        self._since: dict[str, float] = {}
+        self._unwanted_since: dict[str, float] = {}
+        self._halted: set[str] = set()
+
+    def observe(self, body: Object, *, gone: bool = False) -> PodView | None:
+        """Returns the pod if this is news."""
+        name, version = body["metadata"]["name"], int(body["metadata"]["resourceVersion"])
+        if version < self._versions.get(name, 0):
+            return None
+        self._versions[name] = version
+        pod, known = PodView.of(body, gone=gone), self.pods.get(name)
+        if known and known.is_deleted:
+            pod = replace(pod, is_deleted=True, diagnosis=known.diagnosis)
+        if known is None or (known.state, known.node) != (pod.state, pod.node):
+            self._since[name] = time.monotonic()
+        self.pods[name] = pod
+        return self.forget(name) if gone else pod
+
+    def forget(self, name: str) -> PodView:
+        pod = self.pods.pop(name)
+        return pod if pod.state is State.ENDED else replace(pod, is_deleted=True, diagnosis=_DELETED)
+
+    def age(self, pod: PodView) -> float:
+        """How long the pod has been seen in its present state."""
+        return time.monotonic() - self._since[pod.name]
+
+    @property
+    def unfinished(self) -> list[PodView]:
+        return [pod for pod in self.pods.values() if not pod.is_finished]
+
+    async def create(self, pod: Object) -> None:
+        path = pods_path(self._namespace, pod["metadata"]["name"])
+        if created := await create_pod(self._kube, pod) or await self._kube.find(path):
+            self.observe(created)
+
+    async def delete(self, pods: Iterable[PodView]) -> None:
+        doomed = [pod for pod in pods if not pod.is_deleted]
+        for start in range(0, len(doomed), _AT_ONCE):
+            await asyncio.gather(*map(self._delete, doomed[start : start + _AT_ONCE]))
+
+    async def release(self, pods: Iterable[PodView]) -> None:
+        """Sees that pods which are no longer wanted stop. Those that have run are kept, for their logs."""
+        unwanted = [pod for pod in pods if not (pod.is_finished or pod.is_deleted or pod.name in self._halted)]
+        await self.delete(pod for pod in unwanted if pod.state not in (State.RUNNING, State.ENDED))
+        now = time.monotonic()
+        for pod in unwanted:
+            is_overdue = now - self._unwanted_since.setdefault(pod.name, now) > _EXIT_SECONDS
+            if is_overdue or (pod.has_stopped and pod.has_sidecar):
+                # With its deadline past, the kubelet stops every container and keeps the pod.
+                changes = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": 1}}
+                await self._kube.patch(pods_path(self._namespace, pod.name), changes)
+                self._halted.add(pod.name)
+
+    async def _delete(self, pod: PodView) -> None:
+        await self._kube.delete(pods_path(self._namespace, pod.name), pod.uid)
+        if known := self.pods.get(pod.name):
+            self.pods[pod.name] = replace(known, is_deleted=True, diagnosis=_DELETED)

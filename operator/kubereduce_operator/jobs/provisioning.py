@@ -1,0 +1,185 @@
+"""Makes a running job's pods match its scheduler's demand, and tells the scheduler why when they cannot."""
+
+import asyncio
+import time
+from collections import Counter
+from http import HTTPStatus
+
+from kubereduce_api.limits import MIB
+from kubereduce_api.reasons import Reason
+from kubereduce_operator.jobs.fleet import Fleet
+from kubereduce_operator.jobs.services import Services
+from kubereduce_operator.kube.client import ApiError
+from kubereduce_operator.pods.building import PodBuilder
+from kubereduce_operator.pods.diagnosis import Diagnosis, State, cannot_start, diagnose_delay, diagnose_refusal
+from kubereduce_operator.pods.template import Refused
+from kubereduce_operator.pods.view import PodView
+from kubereduce_operator.scheduler import PodTrouble, Role
+from kubereduce_operator.scheduler.dispatcher import Dispatcher
+
+Kind = tuple[Role, int]
+"""A role and a memory size. Pods of one kind can stand in for each other."""
+
+_CONTACT_SECONDS = 30
+"""How long a running worker has to call, and a kubelet to take up its pod."""
+_SLOW_SECONDS = 5
+_REFUSAL_SECONDS = 1
+_MAX_BACKOFF_SECONDS = 30
+_MAX_BATCH = 32
+_WORST_FIRST = [State.STUCK, State.NO_QUOTA, State.NO_NODE, State.SLOW]
+
+
+class Provisioner:
+    def __init__(self, dispatcher: Dispatcher, fleet: Fleet, builder: PodBuilder, services: Services) -> None:
+        self._dispatcher = dispatcher
+        self._scheduler = dispatcher.scheduler
+        self._fleet = fleet
+        self._builder = builder
+        self._services = services
+        self._began = time.monotonic()
+        self._refusals: dict[Kind, Diagnosis] = {}
+        self._false_starts: dict[str, Diagnosis] = {}
+        """The pods that ended without ever calling, since one last called."""
+        self._delay: tuple[float, Diagnosis] | None = None
+        self._create_at = 0.0
+        self._backoff = 0.5
+
+    def has_joined(self, pod: PodView) -> bool:
+        return pod.name in self._scheduler.history.workers
+
+    def note_joined(self) -> None:
+        self._false_starts.clear()
+        self._backoff = 0.5
+
+    def note_ended(self, pod: PodView) -> None:
+        """May be called again and again for one pod."""
+        _, message, reason, _ = pod.diagnosis
+        if self.has_joined(pod):
+            with self._dispatcher.changing() as now:
+                self._scheduler.worker_lost(pod.name, now, message, reason, stopped=pod.has_stopped)
+        elif pod.is_deleted:
+            return
+        elif reason is not Reason.WORKER_LOST:
+            self._note_false_start(pod, cannot_start(message))
+        elif not pod.has_stopped:
+            self._note_false_start(pod, Diagnosis(State.SLOW, message))
+
+    async def reconcile(self) -> None:
+        scheduler, fleet = self._scheduler, self._fleet
+        await fleet.delete([pod for pod in fleet.unfinished if pod.name in scheduler.silent or self._give_up_on(pod)])
+        await fleet.release([pod for pod in fleet.unfinished if not self._is_live(pod)])
+        await fleet.delete(self._excess())
+        await self._create_missing()
+        await self._report_trouble()
+
+    def _is_live(self, pod: PodView) -> bool:
+        return pod.state is not State.ENDED and pod.name not in self._scheduler.retired
+
+    def _give_up_on(self, pod: PodView) -> bool:
+        waited = min(self._fleet.age(pod), time.monotonic() - self._began)
+        if waited < _CONTACT_SECONDS or self.has_joined(pod):
+            return False
+        if pod.state is State.RUNNING:
+            url = self._services.settings.coordinator_url
+            advice = "Check the namespace's network policies, and that the image holds kubereduce"
+            self._note_false_start(pod, cannot_start(f"a worker started but did not reach {url}. {advice}"))
+            return True
+        return pod.state is State.STARTING and pod.node is not None and not pod.is_accepted
+
+    def _note_false_start(self, pod: PodView, diagnosis: Diagnosis) -> None:
+        if pod.name not in self._false_starts:
+            self._false_starts[pod.name] = diagnosis
+            if time.monotonic() >= self._create_at:
+                self._backoff = min(2 * self._backoff, _MAX_BACKOFF_SECONDS)
+                self._create_at = time.monotonic() + self._backoff
+
+    def _shortfall(self) -> Counter[Kind]:
+        """Negative where the job has too many pods."""
+        balance = Counter({(demand.role, demand.memory): demand.pods for demand in self._scheduler.demand})
+        balance.subtract((pod.role, pod.memory) for pod in self._fleet.unfinished if self._is_live(pod))
+        return balance
+
+    def _waiting(self) -> list[PodView]:
+        pods = self._fleet.unfinished
+        return [pod for pod in pods if pod.state not in (State.RUNNING, State.ENDED) and not self.has_joined(pod)]
+
+    def _excess(self) -> list[PodView]:
+        """Only pods that have not started. One that runs may hold a result, so the scheduler lets it go."""
+        shortfall, excess = self._shortfall(), []
+        for pod in sorted(self._waiting(), key=lambda pod: (pod.state is State.STARTING, self._fleet.age(pod))):
+            if shortfall[pod.role, pod.memory] < 0:
+                shortfall[pod.role, pod.memory] += 1
+                excess.append(pod)
+        # The latest false start is kept for its log.
+        return excess + [self._fleet.pods[name] for name in list(self._false_starts)[:-1] if name in self._fleet.pods]
+
+    async def _create_missing(self) -> None:
+        """Batches start at one pod and double, so that a full quota or a bad template costs one request."""
+        batch = 1
+        while time.monotonic() >= self._create_at and (missing := +self._shortfall()):
+            kind = min(missing, key=lambda kind: (kind in self._refusals, -kind[1]))
+            created = await asyncio.gather(*(self._create(kind) for _ in range(min(batch, missing[kind]))))
+            if not all(created):
+                self._create_at = time.monotonic() + _REFUSAL_SECONDS
+            elif batch == _MAX_BATCH:
+                break
+            batch *= 2
+        shortfall = self._shortfall()
+        self._refusals = {kind: refusal for kind, refusal in self._refusals.items() if shortfall[kind] > 0}
+
+    async def _create(self, kind: Kind) -> bool:
+        role, memory = kind
+        self._refusals.pop(kind, None)
+        try:
+            await self._fleet.create(self._builder.worker(role, self._scheduler.sizes[role], memory))
+        except Refused as refusal:
+            self._fail(Reason.INVALID_JOB, str(refusal))
+        except ApiError as error:
+            if error.is_transient or error.status == HTTPStatus.CONFLICT:
+                self._refusals[kind] = Diagnosis(State.SLOW, f"waiting for the API server to create a pod: {error}")
+                return False
+            diagnosis = self._refusals[kind] = diagnose_refusal(error)
+            if diagnosis.reason is Reason.INVALID_JOB:
+                self._fail(diagnosis.reason, diagnosis.message)
+            elif diagnosis.too_large and self._is_raised(kind):
+                self._fail_for_memory(kind, diagnosis)
+        else:
+            return True
+        return False
+
+    async def _report_trouble(self) -> None:
+        waiting = self._waiting()
+        findings = [*self._refusals.values(), *(pod.diagnosis for pod in waiting), *await self._explain_delay(waiting)]
+        if any(not self.has_joined(pod) for pod in self._fleet.unfinished) or +self._shortfall():
+            findings += list(self._false_starts.values())[-1:]
+        worst = next((each for state in _WORST_FIRST for each in findings if each.state is state), None)
+        trouble = PodTrouble(worst.state, worst.message, fatal=worst.state is State.STUCK) if worst else None
+        with self._dispatcher.changing() as now:
+            self._scheduler.set_pod_trouble(trouble, now)
+        # Time is allowed for an autoscaler to bring a larger node.
+        for pod in self._waiting():
+            is_late = self._fleet.age(pod) > self._scheduler.settings.pod_start_seconds
+            if is_late and pod.diagnosis.too_large and self._is_raised((pod.role, pod.memory)):
+                self._fail_for_memory((pod.role, pod.memory), pod.diagnosis)
+
+    async def _explain_delay(self, waiting: list[PodView]) -> list[Diagnosis]:
+        slow = [pod for pod in waiting if pod.state is State.STARTING and self._fleet.age(pod) > _SLOW_SECONDS]
+        if not slow:
+            self._delay = None
+            return []
+        if self._delay is None or time.monotonic() - self._delay[0] > _SLOW_SECONDS:
+            assert self._builder.job.namespace
+            warnings = await self._services.events.warnings_about(self._builder.job.namespace, slow[0].uid)
+            self._delay = time.monotonic(), diagnose_delay(warnings)
+        return [self._delay[1]]
+
+    def _is_raised(self, kind: Kind) -> bool:
+        return kind[1] > self._scheduler.sizes[kind[0]].memory
+
+    def _fail_for_memory(self, kind: Kind, diagnosis: Diagnosis) -> None:
+        need = f"a {kind[0]} task ran out of memory, and a pod of {kind[1] // MIB}Mi can never fit"
+        self._fail(Reason.OUT_OF_MEMORY, f"{need}: {diagnosis.message.partition(': ')[2]}")
+
+    def _fail(self, reason: Reason, message: str) -> None:
+        with self._dispatcher.changing() as now:
+            self._scheduler.fail(reason, message, now)

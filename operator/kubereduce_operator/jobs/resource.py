@@ -1,0 +1,135 @@
+"""One MapReduceJob object: the latest that is known of it, and the conditional writes of its status."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+from pydantic import ValidationError
+
+from kubereduce_api.reasons import Reason
+from kubereduce_api.redaction import redact
+from kubereduce_api.spec import JobSpec
+from kubereduce_api.status import FAILED, Condition, FailureStatus, JobStatus, Phase, to_timestamp
+from kubereduce_api.tasks import MAX_MESSAGE_CHARS, Job
+from kubereduce_operator import metrics
+from kubereduce_operator.jobs.services import Services
+from kubereduce_operator.kube.client import ApiError, Object, jobs_path
+from kubereduce_operator.pods.building import reference_to
+from kubereduce_operator.scheduler import Event
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 2
+
+
+class Superseded(Exception):
+    """The job is gone, or somebody else has written its status."""
+
+
+class JobResource:
+    def __init__(self, body: Object, services: Services) -> None:
+        metadata = body["metadata"]
+        self.name: str = metadata["name"]
+        self.namespace: str = metadata["namespace"]
+        self.uid: str = metadata["uid"]
+        self.job: Job | None = None
+        """None while the spec has never been valid."""
+        self.status = JobStatus()
+        self.problem: str | None = None
+        """Why the object cannot be read. The schema cannot refuse every bad spec."""
+        self.ttl: int | None = None
+        self.is_deleted = False
+        self.is_gone = False
+
+        self._services = services
+        self._path = jobs_path(self.namespace, self.name)
+        self._reference = reference_to(self.name, self.uid) | {"namespace": self.namespace}
+        self._version = 0
+        self._generation = 0
+        self.observe(body)
+
+    @property
+    def log_fields(self) -> dict[str, str]:
+        return {"namespace": self.namespace, "job": self.name, "uid": self.uid}
+
+    def observe(self, body: Object) -> None:
+        """Watches, listings and replies overtake one another, so anything older than what is known is ignored."""
+        metadata = body["metadata"]
+        if int(metadata["resourceVersion"]) <= self._version:
+            return
+        self._version = int(metadata["resourceVersion"])
+        self.is_deleted |= "deletionTimestamp" in metadata
+        self.ttl = body.get("spec", {}).get("ttlSecondsAfterFinished")
+        try:
+            self.status = JobStatus.model_validate(body.get("status", {}))
+            if metadata["generation"] != self._generation:
+                spec = JobSpec.model_validate(body.get("spec", {}))
+                self.job = Job(uid=self.uid, name=self.name, namespace=self.namespace, spec=spec, in_pod=True)
+                self._generation = metadata["generation"]
+        except ValidationError as error:
+            self.problem = _describe(error)
+
+    def note_gone(self) -> None:
+        self.is_deleted = self.is_gone = True
+
+    def post(self, event: Event) -> None:
+        self._services.events.post(self._reference, event)
+
+    async def delete(self) -> None:
+        await self._services.kube.delete(self._path, self.uid)
+
+    async def save(self, status: JobStatus, may_replace: Callable[[JobStatus], bool]) -> None:
+        """Returns once `status` is durable, however long the API server takes. Raises Superseded."""
+        with metrics.STATUS_WRITE_SECONDS.time():
+            while True:
+                # The write is conditional on the version that this status came from, so the check cannot be stale.
+                if self.is_deleted or not may_replace(self.status):
+                    raise Superseded
+                try:
+                    if await self._replace(status):
+                        break
+                except ApiError as error:
+                    log.warning("Could not write the status: %s", error, extra=self.log_fields)
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+    async def reject(self, problem: str) -> None:
+        """Fails a job for which no scheduler can be made."""
+        now, reason, message = to_timestamp(time.time()), Reason.INVALID_JOB, redact(problem)[:MAX_MESSAGE_CHARS]
+        failed = Condition(type=FAILED, status="True", reason=reason, message=message, last_transition_time=now)
+        failure = FailureStatus(reason=reason, message=message, time=now)
+        status = JobStatus(
+            phase=Phase.FAILED, message=message, completion_time=now, conditions=[failed], failures=[failure]
+        )
+        await self.save(status, lambda stored: not stored.finished)
+        self.post(Event(reason, message, warning=True))
+        metrics.JOBS_FINISHED.labels(reason).inc()
+
+    async def _replace(self, status: JobStatus) -> bool:
+        kube = self._services.kube
+        metadata = {"name": self.name, "uid": self.uid, "resourceVersion": str(self._version)}
+        kind = {key: self._reference[key] for key in ("apiVersion", "kind")}
+        body = kind | {"metadata": metadata, "status": status.to_json_dict()}
+        try:
+            self.observe(await kube.call("PUT", f"{self._path}/status", body))
+        except ApiError as error:
+            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+            current = await kube.find(self._path)
+            if current and current["metadata"]["uid"] == self.uid:
+                self.observe(current)
+            else:
+                self.note_gone()
+            return False
+        return True
+
+
+def _describe(error: ValidationError) -> str:
+    """Without the values, which may hold credentials."""
+    root = "spec" if error.title == JobSpec.__name__ else "status"
+    problems = (
+        f"{'.'.join(map(str, (root, *each['loc'])))}: {each['msg'].removeprefix('Value error, ')}"
+        for each in error.errors()
+    )
+    return "; ".join(problems)

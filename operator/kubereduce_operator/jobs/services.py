@@ -1,0 +1,16 @@
+"""What every job's loop shares."""
+
+from dataclasses import dataclass
+
+from kubereduce_operator import scheduler
+from kubereduce_operator.kube.client import Kube
+from kubereduce_operator.kube.events import Events
+from kubereduce_operator.settings import Settings
+
+
+@dataclass(frozen=True)
+class Services:
+    kube: Kube
+    events: Events
+    settings: Settings
+    scheduling: scheduler.Settings

@@ -1,0 +1,1 @@
+"""The boundary to the Kubernetes API: requests, watches, the Lease and Events."""

@@ -1,0 +1,132 @@
+"""Requests to the API server, as camelCase JSON in both directions.
+
+The client library's typed calls are not used: they refuse pod fields that are newer than the library, and cost far
+more than the request itself.
+"""
+
+import json
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+from typing import Any
+
+import aiohttp
+import tenacity
+from kubernetes.aio.client import ApiClient, Configuration
+
+from kubereduce_api import names
+from kubereduce_operator import metrics
+
+Object = dict[str, Any]
+
+NO_ANSWER = 0
+_PAGE_SIZE = 500
+_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=3)
+_TRIES = 4
+_BACKOFF = tenacity.wait_random_exponential(multiplier=0.2, max=5)
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def is_transient(self) -> bool:
+        return self.status in (NO_ANSWER, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
+
+
+def pods_path(namespace: str | None, *rest: str) -> str:
+    return _path("/api/v1", namespace, "pods", *rest)
+
+
+def jobs_path(namespace: str | None, *rest: str) -> str:
+    return _path(f"/apis/{names.API_VERSION}", namespace, names.PLURAL, *rest)
+
+
+def _path(api: str, namespace: str | None, *rest: str) -> str:
+    return "/".join([api, *(["namespaces", namespace] if namespace else []), *rest])
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return _BACKOFF(state) + (error.retry_after if isinstance(error, ApiError) else 0)
+
+
+class Kube:
+    """Every failure is an ApiError. Transient ones are retried first, so each request must be safe to repeat."""
+
+    def __init__(self, configuration: Configuration) -> None:
+        self._client = ApiClient(configuration)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def find(self, path: str) -> Object | None:
+        return await self._unless_gone("GET", path)
+
+    async def list(self, path: str, **query: str) -> AsyncIterator[Object]:
+        page: Object = {"metadata": {"continue": ""}}
+        while True:
+            position = {"limit": str(_PAGE_SIZE), "continue": page["metadata"]["continue"]}
+            page = await self.call("GET", path, **query, **position)
+            for item in page["items"]:
+                yield item
+            if not page["metadata"].get("continue"):
+                return
+
+    async def patch(self, path: str, changes: Object) -> None:
+        await self._unless_gone("PATCH", path, changes)
+
+    async def delete(self, path: str, uid: str) -> None:
+        """Names are reused, so this deletes only the object that has `uid`."""
+        try:
+            await self._unless_gone("DELETE", path, {"preconditions": {"uid": uid}, "propagationPolicy": "Background"})
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+
+    async def call(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
+        answer: Object = json.loads(await self.fetch(method, path, body, **query))
+        return answer
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.is_transient),
+        wait=_pause,
+        stop=tenacity.stop_after_attempt(_TRIES),
+        reraise=True,
+    )
+    async def fetch(self, method: str, path: str, body: Object | None = None, **query: str) -> bytes:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        _, url, headers, _, _ = await self._client.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params={"Content-Type": content_type},
+            auth_settings=["BearerToken"],
+        )
+        try:
+            response = await self._client.call_api(method, url, headers, body, _request_timeout=_TIMEOUT)
+            data: bytes = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            metrics.API_REQUESTS.labels(method, NO_ANSWER).inc()
+            raise ApiError(NO_ANSWER, f"the API server did not answer: {error!r}") from error
+        metrics.API_REQUESTS.labels(method, response.status).inc()
+        if response.status >= 400:
+            raise ApiError(response.status, _message(data), float(response.headers.get("Retry-After", 0)))
+        return data
+
+    async def _unless_gone(self, method: str, path: str, body: Object | None = None) -> Object | None:
+        try:
+            return await self.call(method, path, body)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return body.decode(errors="replace")

@@ -1,0 +1,101 @@
+"""A job's `podTemplate`: what it may hold, and how it is laid over a pod."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from kubereduce_api.names import WORKER_CONTAINER
+from kubereduce_operator.kube.client import Object
+from kubereduce_operator.settings import Settings
+
+# As in Kubernetes' own patches, entries of these lists are matched by a key. Other lists are replaced.
+_LIST_KEYS = {"containers": "name", "volumes": "name", "env": "name", "volumeMounts": "mountPath"}
+_SET_ELSEWHERE = {"image": "spec.image", "resources": "spec.map.resources and spec.reduce.resources"}
+
+
+class Refused(Exception):
+    """No pod may be made from the template. The message says why."""
+
+
+class _Open(BaseModel):
+    """The API server checks the fields that the merge does not look into."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class _Named(_Open):
+    name: str
+
+
+class _Mount(_Open):
+    mountPath: str
+
+
+class _Container(_Open):
+    name: str = WORKER_CONTAINER
+    env: list[_Named] = []
+    envFrom: list[Object] = []
+    volumeMounts: list[_Mount] = []
+
+
+class _Spec(_Open):
+    serviceAccountName: str = ""
+    serviceAccount: str = Field("", exclude=True)
+    """The old name of the same field, which the API server still obeys."""
+    containers: list[_Container] = []
+    volumes: list[_Named] = []
+
+
+class _Metadata(BaseModel, extra="forbid"):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class _Template(BaseModel, extra="forbid"):
+    metadata: _Metadata = _Metadata()
+    spec: _Spec = _Spec()
+
+
+def checked_template(raw: Object | None, namespace: str, settings: Settings) -> Object:
+    try:
+        template = _Template.model_validate(raw or {})
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        hint = "a template holds only metadata.labels, metadata.annotations and spec"
+        raise Refused(f"podTemplate.{where}: {hint if first['type'] == 'extra_forbidden' else first['msg']}") from None
+    spec = template.spec
+    spec.serviceAccountName = spec.serviceAccountName or spec.serviceAccount or "default"
+    _check_account(spec.serviceAccountName, namespace, settings)
+    for container in spec.containers:
+        for field, place in _SET_ELSEWHERE.items():
+            if container.name == WORKER_CONTAINER and hasattr(container, field):
+                raise Refused(f"podTemplate cannot set the worker container's {field}: use {place}")
+    return template.model_dump()
+
+
+def _check_account(account: str, namespace: str, settings: Settings) -> None:
+    allowed = settings.allowed_service_accounts
+    if (namespace, account) == (settings.namespace, settings.service_account):
+        raise Refused(f"The service account {account!r} is the operator's own, and no job may use it")
+    if account not in allowed and "*" not in allowed:
+        raise Refused(
+            f"The service account {account!r} is not allowed. Set podTemplate.spec.serviceAccountName to one of "
+            f"{allowed}, or have it added to the chart's allowedServiceAccounts"
+        )
+
+
+def merge(base: Any, over: Any, field: str = "") -> Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: merge(base.get(key), value, key) for key, value in over.items()}
+    if not (isinstance(base, list) and isinstance(over, list)):
+        return over
+    if field == "envFrom":
+        return base + over
+    if field not in _LIST_KEYS:
+        return over
+    entries = {entry[_LIST_KEYS[field]]: entry for entry in base}
+    for entry in over:
+        key = entry[_LIST_KEYS[field]]
+        entries[key] = merge(entries.get(key), entry) if field == "containers" else entry
+    return list(entries.values())

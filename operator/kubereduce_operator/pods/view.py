@@ -1,0 +1,54 @@
+"""The little that is kept of a pod. Finished pods stay as long as their job, so there can be very many."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from kubereduce_api import names
+from kubereduce_api.pods import MEMORY_VARIABLE
+from kubereduce_operator.kube.client import Object
+from kubereduce_operator.pods.diagnosis import Diagnosis, State, diagnose, is_finished, worker_state
+from kubereduce_operator.scheduler import Role, WorkerInfo
+
+
+@dataclass(frozen=True, slots=True)
+class PodView:
+    name: str
+    uid: str
+    role: Role
+    memory: int
+    """What the pod was built with. Admission may have changed its resources since."""
+    node: str | None
+    diagnosis: Diagnosis
+    is_accepted: bool
+    """A kubelet has taken it up."""
+    has_stopped: bool
+    """The worker's process is known to be over."""
+    is_finished: bool
+    is_deleted: bool
+    has_sidecar: bool
+
+    @classmethod
+    def of(cls, pod: Object, *, gone: bool = False) -> Self:
+        metadata, spec = pod["metadata"], pod["spec"]
+        variables = (variable for container in spec["containers"] for variable in container.get("env", []))
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            role=Role(metadata["labels"][names.ROLE_LABEL]),
+            memory=next((int(each["value"]) for each in variables if each["name"] == MEMORY_VARIABLE), 0),
+            node=spec.get("nodeName"),
+            diagnosis=diagnose(pod, gone=gone),
+            is_accepted="startTime" in pod.get("status", {}),
+            has_stopped="terminated" in worker_state(pod),
+            is_finished=is_finished(pod),
+            is_deleted=gone or "deletionTimestamp" in metadata,
+            has_sidecar=len(spec["containers"]) > 1,
+        )
+
+    @property
+    def state(self) -> State:
+        return self.diagnosis.state
+
+    @property
+    def info(self) -> WorkerInfo:
+        return WorkerInfo(self.name, self.role, self.node, self.memory)

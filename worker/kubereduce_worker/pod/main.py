@@ -1,0 +1,66 @@
+"""What a pod does: works for its job, or removes the scratch of a job that was deleted."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from kubereduce_api import pods
+from kubereduce_api.reasons import Reason
+from kubereduce_api.redaction import redact
+from kubereduce_api.tasks import Assignment, AttemptId, AttemptRef, Job, Stage, StageKind
+from kubereduce_worker.agent import Agent
+from kubereduce_worker.pod.link import Abandoned, HttpLink
+from kubereduce_worker.process import Slot
+
+log = logging.getLogger(__name__)
+
+_CLEANUP_RETRY_SECONDS = 5
+
+
+def main() -> int:
+    logging.basicConfig(format="%(message)s", stream=sys.stdout)
+    logging.getLogger("kubereduce_worker").setLevel(logging.INFO)
+    count, cachedir = int(os.environ[pods.SLOTS_VARIABLE]), Path(tempfile.mkdtemp(prefix="kubereduce-"))
+    slots = [Slot(int(os.environ[pods.MEMORY_VARIABLE]) // count, cachedir, _print) for _ in range(count)]
+    problem = None
+    if os.path.exists(pods.DELETED_JOB_FILE):
+        problem = _clean_up(Job.model_validate_json(Path(pods.DELETED_JOB_FILE).read_bytes()), slots[0])
+    else:
+        try:
+            asyncio.run(_work(slots))
+        except* Abandoned as group:
+            problem = str(group.exceptions[0])
+    if problem is None:
+        return 0
+    log.error(redact(problem))
+    with suppress(OSError):
+        Path(pods.TERMINATION_FILE).write_text(redact(problem))
+    return 1
+
+
+async def _work(slots: list[Slot]) -> None:
+    link = HttpLink(os.environ[pods.COORDINATOR_VARIABLE], Path(pods.TOKEN_FILE))
+    agent = Agent(await link.job(), slots, link)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, agent.stop)
+    await agent.run()
+
+
+def _clean_up(job: Job, slot: Slot) -> str | None:
+    """Waits out an unavailable store, until the pod's deadline. Returns what else went wrong."""
+    assignment = Assignment(stage=Stage(kind=StageKind.CLEANUP), index=0, attempt=AttemptId(0, 1))
+    while (failure := slot.run(job, assignment).failure) and failure.reason is Reason.STORAGE_UNAVAILABLE:
+        log.warning(failure.message)
+        time.sleep(_CLEANUP_RETRY_SECONDS)
+    return failure.message if failure else None
+
+
+def _print(attempt: AttemptRef | None, stream: str, line: str) -> None:
+    """A pod's log has one stream, so each line says which it came from."""
+    sys.stdout.write(f"[{attempt} {stream}] {line}\n" if attempt else f"{line}\n")
+    sys.stdout.flush()
