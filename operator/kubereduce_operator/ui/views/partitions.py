@@ -16,19 +16,21 @@ SKEWED = 2
 
 
 class Column(NamedTuple):
-    """The largest partition of a range."""
-
     size: int
-    partition: int
+    """Of the largest partition that the column stands for."""
+    partitions: range
+    """Which partition that is, as nearly as is known."""
 
 
 @dataclass(frozen=True)
 class Chart:
     stage: StageStatus
-    median: int
-    largest: Column
     columns: list[Column]
-    """Empty if only the status's summary is known."""
+    median: int
+
+    @property
+    def largest(self) -> Column:
+        return max(self.columns, key=lambda column: column.size)
 
     @property
     def skewed_from(self) -> int:
@@ -37,25 +39,32 @@ class Chart:
 
 def charts(job: ShownJob, tally: Tally) -> list[Chart]:
     """For the latest reduce stages that have begun."""
-    begun = [s for s in job.status.stages if s.name.startswith("reduce") and (s.partitions or s.name in tally.stages)]
+    begun = [s for s in job.status.stages if s.name.startswith("reduce") and (s.succeeded or s.name in tally.stages)]
     drawn = (_from_history(stage, tally) or _from_status(stage) for stage in begun[-MAX_CHARTS:])
     return [chart for chart in drawn if chart and chart.largest.size]
+
+
+def _groups(tasks: int, count: int) -> list[range]:
+    """As the status groups them."""
+    return [range(*ends) for ends in pairwise(-(-n * tasks // count) for n in range(count + 1))]
 
 
 def _from_history(stage: StageStatus, tally: Tally) -> Chart | None:
     finished = tally.stages[stage.name].sizes if stage.name in tally.stages else {}
     sizes = {a.index: a.input_bytes for a in tally.running if a.stage == stage.name and a.input_bytes} | finished
-    if not sizes or (stage.partitions and len(finished) < stage.tasks):  # an earlier operator saw the rest
+    if not sizes or len(finished) < stage.succeeded:  # an earlier operator saw the rest
         return None
-    in_order = list(map(sizes.get, range(stage.tasks), repeat(0)))
-    count = min(stage.tasks, MAX_COLUMNS)
     columns = []
-    for start, stop in pairwise(n * stage.tasks // count for n in range(count + 1)):
-        size = max(in_order[start:stop])
-        columns.append(Column(size, in_order.index(size, start)))
-    return Chart(stage, median_low(sizes.values()), max(columns), columns)
+    for group in _groups(stage.tasks, min(stage.tasks, MAX_COLUMNS)):
+        grouped = list(map(sizes.get, group, repeat(0)))
+        largest = grouped.index(max(grouped))
+        columns.append(Column(grouped[largest], group[largest : largest + 1]))
+    return Chart(stage, columns, median_low(sizes.values()))
 
 
 def _from_status(stage: StageStatus) -> Chart | None:
-    known = stage.partitions
-    return Chart(stage, known.median_bytes, Column(known.largest_bytes, known.largest_index), []) if known else None
+    sizes = stage.partition_bytes
+    if not sizes:
+        return None
+    known = sizes if stage.succeeded == stage.tasks else [size for size in sizes if size]
+    return Chart(stage, list(map(Column, sizes, _groups(stage.tasks, len(sizes)))), median_low(known or [0]))

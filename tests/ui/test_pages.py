@@ -1,0 +1,189 @@
+"""What the server sends, for jobs in states that a quick real run cannot reach."""
+
+import html
+import re
+import urllib.request
+from urllib.error import HTTPError
+
+import pytest
+from playwright.sync_api import expect
+
+from kubereduce_api.reasons import Reason
+from kubereduce_api.tasks import AttemptId, Failure, Progress
+from kubereduce_operator.scheduler import AttemptRecord
+from kubereduce_operator.ui import serve_in_thread
+from kubereduce_operator.ui.views.tally import Tally
+from tests.support.browser import open_page
+from tests.support.shown_jobs import PlayedJob, PlayedJobs
+
+MB = 1_000_000
+
+
+@pytest.fixture
+def jobs():
+    return PlayedJobs()
+
+
+@pytest.fixture
+def url(jobs):
+    with serve_in_thread(jobs) as url:
+        yield url
+
+
+def fetch(url, **headers):
+    try:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            urllib.request.Request(url, None, headers)
+        )
+    except HTTPError as error:
+        return error
+
+
+def words(url):
+    """The page as a reader sees it."""
+    with fetch(url) as response:
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.read().decode())).split())
+
+
+def troubled_job():
+    """One map fails once, a worker is lost, and one of three partitions is ten times the others."""
+    job = PlayedJob("count", maps=2, reducers=3)
+    job.beat("b")
+    job.now += 4
+    record = "caf\x1b[2J<i>\u202e"
+    job.end("a", failure=Failure(reason=Reason.USER_ERROR, message="KeyError: 'x'", record=record, output="last words"))
+    job.lose("b", "the pod was evicted")
+    job.now += 5
+    job.lose("a", "the node was drained")
+    job.beat("c")
+    for size in (30, 10):
+        job.end("c", read=size * MB, wrote=6 * MB)
+    job.now += 2
+    job.beat("c")
+    for size in (1, 10, 1):
+        job.end("c", read=size * MB, wrote=MB)
+    return job
+
+
+def test_stages_show_progress_rates_and_time_left(jobs, url):
+    job = PlayedJob("count", maps=10, reducers=1, started_ago=1000)
+    jobs.append(job)
+    job.now += 990
+    job.end("a", read=2000 * MB, wrote=40 * MB)
+    job.beat("a", Progress(fraction=0.5, counters={"map.input_bytes": 1000 * MB}))
+    text = words(f"{url}jobs/team/count")
+    assert re.search(r"map 1 / 10 1 8 ~3\.0 GB 40\.0 MB [23]\.\d MB/s 1\dm\d\ds 1h3\dm", text), text
+    assert "Input ~3.0 GB Intermediate 40.0 MB Output 0 B Workers 1" in text
+    assert "map.input_bytes 2,000,000,000 +1,000,000,000" in text
+
+
+@pytest.mark.parametrize("has_history", [True, False], ids=["with its history", "from its status alone"])
+def test_a_finished_job_still_explains_itself(jobs, url, has_history):
+    job = troubled_job()
+    while not job.scheduler.finished:
+        job.end("c")
+    job.has_history = has_history
+    jobs.append(job)
+    text = words(f"{url}jobs/team/count")
+    assert "count Succeeded" in text
+    assert "Input 40.0 MB Intermediate 12.0 MB Output 3.0 MB" in text
+    assert "map 2 / 2 0 0 40.0 MB 12.0 MB 4.4 MB/s 9s" in text
+    assert "skewed reduce-1 is the largest, at 10.0 MB: 10.0 times the median" in text
+    assert "count-b node1 the pod was evicted map-1" in text
+    assert r"caf\x1b[2J<i>\u202e" in text
+    assert "replay" not in text, "a job that succeeded has no scratch to replay from"
+    assert re.search(
+        r"map-0 1\.1 failed UserError count-a .*map-0 1\.2 .*succeeded", words(f"{url}jobs/team/count/stages/map")
+    )
+    log = words(f"{url}jobs/team/count/logs/map-0.1.1")
+    assert "This log went with its pod, count-a," in log
+    assert "Last output last words" in log
+
+
+def test_a_failure_in_a_running_job_gives_the_replay_command(jobs, url):
+    jobs.append(troubled_job())
+    assert "kubereduce replay count map-0 -n team --pdb" in words(f"{url}jobs/team/count")
+
+
+def test_the_list_puts_active_jobs_first_and_is_paged(jobs, url):
+    assert "No jobs yet" in words(url)
+    jobs.extend(PlayedJob(f"job{n}", 1, 1, started_ago=100 - n) for n in range(52))
+    jobs[51].scheduler.fail(Reason.DEADLINE_EXCEEDED, "too slow", jobs[51].now)
+    assert re.findall(r"job\d+", words(url)) == [f"job{n}" for n in range(50, 0, -1)]
+    assert re.findall(r"job\d+", words(f"{url}?page=2")) == ["job0", "job51"]
+    assert "51 active, 1 finished" in words(f"{url}?page=nonsense")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("jobs/other/count", "There is no job count in other"),
+        ("jobs/team/count/stages/map2", "count has no stage map2"),
+        ("jobs/team/count/task?name=map-2", "count has no task “map-2”"),
+        ("jobs/team/count/task?name=%3Cb%3E", "count has no task “<b>”"),
+        ("jobs/team/count/logs/map-0.9.9", "no record of the attempt map-0.9.9"),
+    ],
+)
+def test_what_does_not_exist_is_named(jobs, url, path, message):
+    jobs.append(troubled_job())
+    with fetch(url + path) as response:
+        assert response.status == 404
+    assert message in words(url + path)
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:1234", 200), ("[::1]:80", 200), ("example.test", 403), ("localhost.example.test:8090", 403)],
+)
+def test_only_loopback_names_are_answered(url, host, status):
+    with fetch(url, Host=host) as response:
+        assert response.status == status
+        assert response.headers["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
+
+
+def add_history(job, tasks, workers):
+    history = job.scheduler.history
+    for index in tasks:
+        started = job.now + index / 10_000
+        kind = "backup" if index == 123_456 else "first"
+        record = AttemptRecord("map", index, AttemptId(1, 1), f"w{index % workers}", None, kind, started, started)
+        history.begin(record)
+        history.end(record, "succeeded", started + workers / 10_000)
+
+
+@pytest.mark.parametrize("workers", [4, 2000])
+def test_a_refresh_of_a_huge_job_is_small_and_reads_only_what_is_new(jobs, url, workers, monkeypatch):
+    job = PlayedJob("huge", maps=200_000, reducers=5000)
+    jobs.append(job)
+    add_history(job, range(1, 199_990), workers)
+    with fetch(f"{url}jobs/team/huge") as response:
+        page = response.read().decode()
+    assert len(page) < 400_000
+    assert "map-123456.1.1, backup" in page
+
+    added, add = [], Tally._add
+    monkeypatch.setattr(Tally, "_add", lambda tally, attempt: (added.append(attempt.index), add(tally, attempt)))
+    add_history(job, range(199_990, 200_000), workers)
+    words(f"{url}jobs/team/huge")
+    assert added == list(range(199_990, 200_000))
+    assert "map-199999 1.1 succeeded" in words(f"{url}jobs/team/huge/stages/map?page=2000")
+
+
+@pytest.mark.browser
+def test_the_page_can_be_paused_and_outlasts_its_server(jobs, chromium):
+    with open_page(chromium) as page:
+        page.clock.install()
+        with serve_in_thread(jobs) as url:
+            page.goto(url)
+            page.get_by_role("button", name="Pause").click()
+            jobs.append(PlayedJob("count", 1, 1))
+            page.clock.run_for(5000)
+            expect(page.get_by_role("status")).to_have_text("Paused")
+            expect(page.locator("main")).to_contain_text("No jobs yet")
+            page.get_by_role("button", name="Resume").click()
+            expect(page.get_by_role("link", name="count")).to_be_visible()
+        expect(page.get_by_role("status")).to_have_text("Reconnecting")
+        jobs.clear()
+        with serve_in_thread(jobs, int(url.rstrip("/").rpartition(":")[2])):
+            expect(page.get_by_role("status")).to_have_text("Live")
+            expect(page.locator("main")).to_contain_text("No jobs yet")
