@@ -1,13 +1,15 @@
 """Decompresses every member of an archive, and refuses one that is cut short or damaged."""
 
+import bz2
 import io
 import lzma
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 from isal import igzip, isal_zlib
 
+from kubereduce_api.limits import MIB
 from kubereduce_worker.inputs.files import InputFile
 
 _DAMAGE = (OSError, EOFError, isal_zlib.error, lzma.LZMAError, pa.ArrowInvalid)
@@ -27,22 +29,22 @@ def decompress(file: InputFile, stored: Iterator[bytes], size: int) -> Iterator[
 
 
 def _open(extension: str | None, stored: Iterator[bytes]) -> Any:
-    # The standard library's bz2 and lzma files take a damaged later member for the end of the data.
-    if extension == "xz":
-        return _as_file(_xz_members(stored))
     if extension == "gz":
         return igzip.IGzipFile(fileobj=_as_file(stored), mode="rb")
-    return pa.CompressedInputStream(_as_file(stored), "zstd" if extension == "zst" else extension)
+    if extension == "zst":
+        return pa.CompressedInputStream(_as_file(stored), "zstd")
+    return _as_file(_members(lzma.LZMADecompressor if extension == "xz" else bz2.BZ2Decompressor, stored))
 
 
-def _xz_members(stored: Iterator[bytes]) -> Iterator[bytes]:
+def _members(decompressor: Callable[[], Any], stored: Iterator[bytes]) -> Iterator[bytes]:
+    """`bz2.open` and `lzma.open` would take a damaged later member for the end of the data."""
     member = None
     for data in stored:
         while data or (member and not member.needs_input):
             if member is None and not (data := data.lstrip(b"\0")):  # members may be padded
                 break
-            member = member or lzma.LZMADecompressor()
-            yield member.decompress(data, io.DEFAULT_BUFFER_SIZE * 64)
+            member = member or decompressor()
+            yield member.decompress(data, MIB)
             data, member = (member.unused_data, None) if member.eof else (b"", member)
     if member:
         raise EOFError("it ends in the middle of a member")

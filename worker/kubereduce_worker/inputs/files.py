@@ -55,6 +55,10 @@ class InputFile(NamedTuple):
     def is_splittable(self) -> bool:
         return self.compression is None and self.settings.format != "file"
 
+    @property
+    def splits_at_any_byte(self) -> bool:
+        return self.is_splittable and self.settings.format != "parquet"
+
     def fault(self, problem: str, offset: int | None = None) -> TaskError:
         """Something that is wrong with the file as a whole, so that skipping a record cannot get past it."""
         return TaskError(Reason.BAD_INPUT, redact(f"{self.url}: {problem}"), path=redact(self.url), offset=offset)

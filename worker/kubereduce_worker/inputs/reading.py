@@ -5,8 +5,9 @@ from contextlib import closing
 from importlib import import_module
 
 from kubereduce_worker.inputs.blocks import Block, Unreadable, empty_block
+from kubereduce_worker.inputs.sampling import SAMPLE_BYTES, sample_pieces
 from kubereduce_worker.inputs.source import Source, open_sources
-from kubereduce_worker.inputs.splits import Split, sample_of
+from kubereduce_worker.inputs.splits import Split
 from kubereduce_worker.storage import Store
 
 Reader = Callable[[Source], Generator[Block | Unreadable, None, None]]
@@ -28,16 +29,15 @@ def read_split(split: Split, store: Store, *, sample: bool = False) -> Iterator[
 
     A fault of a whole file, such as a truncated archive, raises TaskError.
     """
-    pieces = (sample_of(split) if sample else split).pieces
-    with closing(open_sources(pieces, store, sparingly=sample)) as sources:
+    is_sampling = sample and split.full_size > SAMPLE_BYTES
+    with closing(open_sources(sample_pieces(split) if is_sampling else split.pieces, store, is_sampling)) as sources:
         for source in sources:
-            yield from _read_piece(source, sample)
+            yield from _read_piece(source)
 
 
-def _read_piece(source: Source, sample: bool) -> Iterator[Block | Unreadable]:
+def _read_piece(source: Source) -> Iterator[Block | Unreadable]:
     module, function = _READERS[source.file.settings.format]
     reader: Reader = getattr(import_module(f"{__package__}.formats.{module}"), function)
-    only_beginning = sample and (source.file.compression or source.piece.row_groups)
     counted = 0
     with closing(reader(source)) as items:
         for item in items:
@@ -45,7 +45,7 @@ def _read_piece(source: Source, sample: bool) -> Iterator[Block | Unreadable]:
                 item.nbytes = source.consumed - counted
                 counted += item.nbytes
             yield item
-            if only_beginning and isinstance(item, Block):
+            if source.is_sampling and source.file.compression and isinstance(item, Block):
                 return
     if counted < source.piece.size:
         rest = empty_block(source.file.url)

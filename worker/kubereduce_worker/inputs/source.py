@@ -31,8 +31,10 @@ class Source:
         store: Store,
         planned: Sequence[Range] = (),
         fetched: Iterator[bytes | Exception] | None = None,
+        is_sampling: bool = False,
     ) -> None:
         """`fetched` yields the bytes of the `planned` ranges next. Anything else is read on demand."""
+        self.is_sampling = is_sampling
         self.piece = piece
         self.file = piece.file
         self.consumed = 0
@@ -90,15 +92,15 @@ class Source:
         return data
 
 
-def open_sources(pieces: Sequence[Piece], store: Store, *, sparingly: bool) -> Generator[Source, None, None]:
+def open_sources(pieces: Sequence[Piece], store: Store, is_sampling: bool) -> Generator[Source, None, None]:
     """One fetch runs ahead through all the pieces, so that small files arrive concurrently.
 
-    With `sparingly`, large pieces are not fetched ahead, because only their beginnings will be read.
+    For a sample, large pieces are not fetched ahead, because only their beginnings will be read.
     """
-    plans = [[] if sparingly and piece.size > CHUNK_BYTES else _plan(piece) for piece in pieces]
+    plans = [[] if is_sampling and piece.size > CHUNK_BYTES else _plan(piece) for piece in pieces]
     with closing(store.read_many(wanted for plan in plans for wanted in plan)) as fetched:
         for piece, plan in zip(pieces, plans, strict=True):
-            source = Source(piece, store, plan, fetched)
+            source = Source(piece, store, plan, fetched, is_sampling)
             yield source
             source.skip_rest()
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from kubereduce_api import limits
-from kubereduce_api.limits import KIB, MIB
+from kubereduce_api.limits import MIB
 from kubereduce_api.reasons import Reason
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.inputs.files import InputFile, Piece
@@ -13,9 +13,6 @@ from kubereduce_worker.storage import Store
 
 _MAX_PIECES = 1000  # each costs a request, however small it is
 _FOOTERS_AT_ONCE = 16
-_SAMPLE_BYTES = MIB
-_SAMPLE_PLACES = 16
-_SMALLEST_SAMPLE = 16 * KIB
 
 
 @dataclass(frozen=True)
@@ -47,14 +44,12 @@ def plan_splits(files: Sequence[InputFile], store: Store) -> list[Split]:
     default = default_split_size(sum(file.full_size for file in files))
     files = [file for file in files if file.size or file.settings.format == "file"]
     sizes = [file.settings.split_size or default for file in files]
-    _check_task_count(sum(file.full_size // size for file, size in zip(files, sizes, strict=True) if _is_plain(file)))
+    _check_task_count(
+        sum(file.full_size // size for file, size in zip(files, sizes, strict=True) if file.splits_at_any_byte)
+    )
     splits = list(_pack(_cut_all(files, sizes, store), default))
     _check_task_count(len(splits))
     return splits
-
-
-def _is_plain(file: InputFile) -> bool:
-    return file.is_splittable and file.settings.format != "parquet"
 
 
 def _check_task_count(count: int) -> None:
@@ -81,7 +76,7 @@ def _cut_parquet(file: InputFile, size: int, store: Store) -> list[Piece]:
 
 
 def _cut_evenly(file: InputFile, size: int) -> list[Piece]:
-    if file.size <= size or not _is_plain(file):
+    if file.size <= size or not file.splits_at_any_byte:
         return [Piece(file, 0, file.size)]
     count = -(-file.size // size)
     step = -(-file.size // count)
@@ -99,25 +94,3 @@ def _pack(pieces: Iterator[Piece], default: int) -> Iterator[Split]:
         packed.append(piece)
         filled += share
     yield Split(tuple(packed))
-
-
-def sample_of(split: Split) -> Split:
-    """Small pieces, evenly spread over the split. A file that cannot be entered in the middle stays whole."""
-    if split.full_size <= _SAMPLE_BYTES:
-        return split
-    count = max(_SAMPLE_PLACES, len(split.pieces) * _SAMPLE_BYTES // split.full_size)
-    chosen = split.pieces[:: max(1, len(split.pieces) // count)]
-    total = max(1, sum(piece.full_size for piece in chosen))
-    return Split(tuple(place for piece in chosen for place in _places(piece, piece.full_size / total)))
-
-
-def _places(piece: Piece, share: float) -> list[Piece]:
-    count = max(1, round(_SAMPLE_PLACES * share))
-    if piece.row_groups:
-        groups = piece.row_groups[:: max(1, len(piece.row_groups) // count)]
-        return [piece._replace(row_groups=range(group, group + 1)) for group in groups]
-    width = max(_SMALLEST_SAMPLE, int(_SAMPLE_BYTES * share / count), piece.file.settings.record_size)
-    if not _is_plain(piece.file) or width * count >= piece.size:
-        return [piece]
-    starts = (piece.start + place * piece.size // count for place in range(count))
-    return [Piece(piece.file, start, start + width) for start in starts]

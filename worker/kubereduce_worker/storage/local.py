@@ -115,13 +115,10 @@ class LocalBackend:
 
         return self._do("read", url, request)
 
-    def walk(self, url: str, ancestors: tuple[str, ...] = ()) -> list[Entry]:
-        real = os.path.realpath(_path(url))
-        if real in ancestors:  # a symbolic link back up the tree
-            return []
+    def walk(self, url: str) -> list[Entry]:
         files, folders = self.children(url, "")
         for folder in folders:
-            files += self.walk(folder, (*ancestors, real))
+            files += self.walk(folder)
         return files
 
     def children(self, url: str, prefix: str) -> Children:
@@ -181,7 +178,9 @@ def _entry(url: str, status: os.stat_result) -> Entry:
 def _add_child(found: Children, url: str, item: os.DirEntry[str]) -> None:
     with suppress(FileNotFoundError):
         if item.is_dir():
-            found.folders.append(url)
+            # A link back up the tree would be followed for ever.
+            if not (item.is_symlink() and any(map(Path(item).samefile, Path(item).absolute().parents))):
+                found.folders.append(url)
         elif item.is_file():
             found.files.append(_entry(url, item.stat()))
         elif item.is_symlink() and not os.path.exists(item):

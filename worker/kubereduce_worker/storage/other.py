@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -139,4 +140,6 @@ def _entry(url: str, info: dict[str, Any]) -> Entry:
     if info["size"] is None:
         raise failure(Reason.BAD_INPUT, f"the server does not give the size of {url}: copy the file to a bucket")
     stamp = next((info[field] for field in _VERSION_FIELDS if info.get(field)), "")
+    if isinstance(stamp, datetime):  # some drivers give a time in one form when listing, and in another when asked
+        stamp = stamp.timestamp()
     return Entry(url, info["size"], f"{stamp}-{info['size']}")

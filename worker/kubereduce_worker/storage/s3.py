@@ -5,6 +5,7 @@ system's own methods expand globs, cannot send If-Match, ignore failed deletes a
 """
 
 import asyncio
+import itertools
 import os
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import urllib3
 from s3fs import S3FileSystem
 
 from kubereduce_api.limits import MIB
@@ -19,6 +21,7 @@ from kubereduce_api.reasons import Reason
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.storage import s3_errors
 from kubereduce_worker.storage.backend import Children, Entry, changed, failure, join, missing
+from kubereduce_worker.storage.s3_direct import DirectReader
 from kubereduce_worker.storage.traffic import Traffic, Transient
 
 T = TypeVar("T")
@@ -29,11 +32,16 @@ COPY_PART_BYTES = 256 * MIB
 _PARTS_AT_ONCE = 3
 _MAX_PARTS = 10_000
 _MAX_DELETES = 1000
+_DIRECT_BYTES = 4 * MIB
+_CONNECT_SECONDS = 5
+_READ_SECONDS = 60
+_CONNECTIONS = 64
 _CLIENT_SETTINGS = {
+    "signature_version": "s3v4",
     "retries": {"total_max_attempts": 1},
-    "connect_timeout": 5,
-    "read_timeout": 60,
-    "max_pool_connections": 64,
+    "connect_timeout": _CONNECT_SECONDS,
+    "read_timeout": _READ_SECONDS,
+    "max_pool_connections": _CONNECTIONS,
     # Some stores refuse the checksums that the client would add by default.
     "request_checksum_calculation": "when_required",
     "response_checksum_validation": "when_required",
@@ -44,15 +52,27 @@ class S3Backend:
     def __init__(self, endpoint: str | None, traffic: Traffic) -> None:
         self._traffic = traffic
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or endpoint
+        if (bundle := os.environ.get("AWS_CA_BUNDLE")) and not os.path.exists(bundle):
+            raise failure(Reason.INVALID_JOB, f"AWS_CA_BUNDLE names {bundle}, which does not exist")
         self._fs = S3FileSystem(endpoint_url=endpoint, config_kwargs=dict(_CLIENT_SETTINGS), skip_instance_cache=True)
         try:
             self._client = self._send("connect to", endpoint or "S3", self._fs.set_session)
         except ValueError:
             message = f"{endpoint} is not a valid storage.endpoint: write a URL such as http://minio:9000"
             raise failure(Reason.INVALID_JOB, message) from None
+        self._direct = DirectReader(
+            self._presign, urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS), _CONNECTIONS
+        )
 
     def read(self, url: str, start: int, end: int | None, version: str | None) -> bytes:
-        return self._send("read", url, lambda: self._get(url, start, end, version))
+        tries = itertools.count()
+
+        def request() -> bytes:
+            if next(tries) == 0 and end is not None and end - start <= _DIRECT_BYTES and self._may_read_directly(url):
+                return self._direct.read(url, start, end, version)
+            return self._send_once("read", url, lambda: self._get(url, start, end, version))
+
+        return self._traffic.persist("read", url, request)
 
     def write(self, url: str, data: bytes) -> None:
         self._call("write", url, "put_object", Body=data)
@@ -135,6 +155,13 @@ class S3Backend:
         for page in self._pages(url, ""):
             self.delete([entry.url for entry in page.files])
 
+    def _may_read_directly(self, url: str) -> bool:
+        # An HTTP client resolves the segments . and .. in a path, and would ask for another key.
+        return self._direct.is_usable and not {".", ".."}.intersection(url.split("/"))
+
+    def _presign(self, url: str) -> str:
+        return self._send_once("read", url, lambda: self._client.generate_presigned_url("get_object", _address(url)))
+
     def _delete_batch(self, urls: list[str]) -> None:
         by_key = {_address(url)["Key"]: url for url in urls}
 
@@ -175,7 +202,8 @@ class S3Backend:
 
     def _write_in_parts(self, url: str, size: int, step: int, send_part: Callable[[int, int, Answer], str]) -> None:
         step = max(step, -(-size // _MAX_PARTS))
-        upload = {"UploadId": self._call("write", url, "create_multipart_upload")["UploadId"]}
+        stamp = {"upload": os.urandom(16).hex()}
+        upload = {"UploadId": self._call("write", url, "create_multipart_upload", Metadata=stamp)["UploadId"]}
 
         def send(start: int) -> Answer:
             part = {"PartNumber": start // step + 1}
@@ -185,6 +213,10 @@ class S3Backend:
             with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
                 parts = list(pool.map(send, range(0, size, step)))
             self._call("write", url, "complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+        except FileNotFoundError:
+            # The store knows no such upload. It may have completed on a try whose answer was lost.
+            if not self.stat(url) or self._call("write", url, "head_object")["Metadata"] != stamp:
+                raise failure(Reason.STORAGE_UNAVAILABLE, f"cannot write {url}: the store lost the upload") from None
         except BaseException:
             with suppress(Transient, TaskError, FileNotFoundError):
                 self._send_once("write", url, lambda: self._client.abort_multipart_upload(**_address(url), **upload))

@@ -45,10 +45,8 @@ def _translate_answer(error: boto.ClientError, problem: str, url: str) -> Except
     if code == "NoSuchBucket":
         advice = "Create it, or check its name and storage.endpoint"
         return failure(Reason.INVALID_JOB, f"{problem}: the bucket {url.split('/')[2]} does not exist. {advice}")
-    if code in ("NoSuchKey", "404"):
+    if code in ("NoSuchKey", "NoSuchUpload", "404"):
         return missing(url)
-    if code == "NoSuchUpload":
-        return failure(Reason.STORAGE_UNAVAILABLE, f"{problem}: the store lost the upload")
     if status == 412:
         return changed(url)
     if code in _WRONG_CREDENTIALS:

@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 from kubereduce_api.limits import MIB
 from kubereduce_worker.inputs.blocks import Block, Integers, TableBlock
 from kubereduce_worker.inputs.files import InputFile, Piece
+from kubereduce_worker.inputs.sampling import spread
 from kubereduce_worker.inputs.source import CHUNK_BYTES, Source, read_ahead
 from kubereduce_worker.storage import Store
 
@@ -68,23 +70,26 @@ def read_parquet(source: Source) -> Iterator[Block]:
 
 
 def _blocks(source: Source) -> Iterator[Block]:
-    file, groups = source.file, source.piece.row_groups
-    content = pa.BufferReader(b"".join(source.chunks())) if groups is None else _RangeReader(source)
+    file, piece = source.file, source.piece
+    is_ranged = piece.row_groups is not None or (source.is_sampling and file.is_splittable and file.size > CHUNK_BYTES)
+    content = _RangeReader(source) if is_ranged else pa.BufferReader(b"".join(source.chunks()))
     with _reading(file):
         table = pq.ParquetFile(content, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True)
         columns, footer = _select(file, table.schema_arrow.names), table.metadata
-        groups = range(footer.num_row_groups) if groups is None else groups
-        number = sum(footer.row_group(index).num_rows for index in range(groups.start))
-        position = source.piece.start
-        for index in groups:
-            group, group_start = footer.row_group(index), number
-            count = min(max(1, group.num_rows * CHUNK_BYTES // max(1, group.total_byte_size)), _MAX_BLOCK_ROWS)
-            for rows in table.iter_batches(count, [index], columns, use_threads=False):
+        first_rows = [0, *accumulate(footer.row_group(index).num_rows for index in range(footer.num_row_groups))]
+        groups = range(footer.num_row_groups) if piece.row_groups is None else piece.row_groups
+        first, stop = first_rows[groups.start], first_rows[groups.stop]
+        chosen = spread(groups) if source.is_sampling else groups
+        share = len(chosen) if source.is_sampling else 1
+        for index in chosen:
+            group, number = footer.row_group(index), first_rows[index]
+            count = min(group.num_rows * CHUNK_BYTES // max(1, group.total_byte_size), _MAX_BLOCK_ROWS) // share + 1
+            batches = table.iter_batches(count, [index], columns, use_threads=False)
+            for rows in islice(batches, 1 if source.is_sampling else None):
                 numbers = np.arange(number, number + len(rows))
                 number += len(rows)
-                source.reach(position + _stored_size(group) * (number - group_start) // max(1, group.num_rows))
+                source.reach(piece.start + piece.size * (number - first) // max(1, stop - first))
                 yield ParquetBlock(file, numbers, rows.select(columns))
-            position += _stored_size(group)
 
 
 def _select(file: InputFile, names: list[str]) -> list[str]:
@@ -116,6 +121,9 @@ class _RangeReader(io.RawIOBase):
     def __init__(self, source: Source) -> None:
         self._source = source
         self._position = 0
+
+    def readable(self) -> bool:
+        return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         self._position = offset + (0, self._position, self._source.file.size)[whence]

@@ -133,6 +133,8 @@ def _doubt(reading: _Reading) -> str | None:
         widths = f"{line} has {len(header.fields)} fields and line {row.line + 1} has {len(row.fields)}"
         return f"{widths}, with {reading.delimiter!r} as input.delimiter"
     columns = list(zip(header.fields, *(row.fields for row in fitting), strict=True))
+    if any(not name and any(values) for name, *values in columns[1:]):  # pandas leaves its first column unnamed
+        return f"{line} leaves a column unnamed"
     numeric = [(name, any(map(_NUMBER.fullmatch, values)) or not fitting) for name, *values in columns]
     if any(is_numeric and name and not _NUMBER.fullmatch(name) for name, is_numeric in numeric) and fitting:
         return None

@@ -55,7 +55,7 @@ def _parse_in_bulk(rows: Lines, kept: Integers, layout: Layout) -> pa.RecordBatc
         return None
     columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
     named, unnamed = columns[: len(layout.names)], columns[len(layout.names) :]
-    if len(table) != len(kept) or any(column.total_values_length for column in unnamed):
+    if len(table) != len(kept) or any(column.view(pa.binary()).total_values_length for column in unnamed):
         return None
     return pa.RecordBatch.from_arrays(named, layout.names)
 
