@@ -15,7 +15,7 @@ import typer
 from kubereduce.cli.endings import finish, say_failure, say_how_to_debug
 from kubereduce.errors import SpecError
 from kubereduce.local import run_job
-from kubereduce.local.runner import Observer
+from kubereduce.local.caller import Observer
 from kubereduce.specs.definition import Definition
 from kubereduce.specs.placement import local_job, memory_bytes
 from kubereduce.terminal.progress import progress_display

@@ -22,7 +22,7 @@ _HINTS = {
 class _Loader(yaml.SafeLoader):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         """Dates and times such as 2026-01-01 and 1:30 are strings to Kubernetes."""
-        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        tag = super().resolve(kind, value, implicit)
         if kind is yaml.ScalarNode and (tag in (f"{_TAG}timestamp", f"{_TAG}value") or _BASE_60.fullmatch(value)):
             return f"{_TAG}str"
         return tag
@@ -96,7 +96,7 @@ def read_documents(source: str, content: bytes) -> list[Document]:
         loader = _Loader(content)
         while loader.check_node():
             root = loader.get_node()
-            documents.append(Document(source, loader.construct_document(root), root))  # type: ignore[no-untyped-call]
+            documents.append(Document(source, loader.construct_document(root), root))
     except yaml.MarkedYAMLError as error:
         raise SpecError(_describe(source, error)) from None
     except yaml.reader.ReaderError as error:
