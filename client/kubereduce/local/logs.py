@@ -6,8 +6,9 @@ from threading import Lock
 from kubereduce_api.tasks import AttemptRef
 
 _ATTEMPTS_KEPT = 200
-_LINES_KEPT = 1000
+_LINES_KEPT = 5000
 _LINE_CHARS = 2000
+_DROPPED = [("stderr", f"A local run keeps the logs of its latest {_ATTEMPTS_KEPT} attempts only.")]
 
 
 class AttemptLogs:
@@ -15,18 +16,18 @@ class AttemptLogs:
 
     def __init__(self) -> None:
         self._logs: dict[str, deque[tuple[str, str]]] = {}
+        self._dropped: set[str] = set()
         self._lock = Lock()
 
     def add(self, attempt: AttemptRef, stream: str, line: str) -> None:
         with self._lock:
             self._logs.setdefault(str(attempt), deque(maxlen=_LINES_KEPT)).append((stream, line[:_LINE_CHARS]))
             if len(self._logs) > _ATTEMPTS_KEPT:
-                del self._logs[next(iter(self._logs))]
+                oldest = next(iter(self._logs))
+                del self._logs[oldest]
+                self._dropped.add(oldest)
 
     def entries(self, attempt_id: str) -> list[tuple[str, str]]:
         """Each line with the name of its stream, in the order of arrival."""
         with self._lock:
-            return list(self._logs.get(attempt_id, ()))
-
-    def lines(self, attempt_id: str, stream: str) -> list[str]:
-        return [line for name, line in self.entries(attempt_id) if name == stream]
+            return [*(_DROPPED if attempt_id in self._dropped else ()), *self._logs.get(attempt_id, ())]

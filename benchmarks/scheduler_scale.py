@@ -1,0 +1,240 @@
+"""The paper's largest job, with tasks that only wait: `python -m benchmarks.scheduler_scale [--scale 0.1]`.
+
+This process is the operator: its real controller, reconciler, scheduler and HTTP coordinator, over an API server that
+is a dict. A second process holds all the pods, each a real agent on its own connections. One attempt in a hundred fails.
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import resource
+import socket
+import time
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from random import Random
+
+import aiohttp
+from aiohttp import web
+
+from kubereduce_api import pods
+from kubereduce_api.messages import PROTOCOL, Reply
+from kubereduce_api.reasons import Reason
+from kubereduce_api.tasks import Outcome, Progress, Stage, StageKind
+from kubereduce_operator import scheduler
+from kubereduce_operator.coordinator.app import Coordinator
+from kubereduce_operator.coordinator.identity import Authenticator
+from kubereduce_operator.jobs.controller import Controller
+from kubereduce_operator.jobs.services import Services
+from kubereduce_operator.kube.events import Events
+from kubereduce_operator.settings import Settings
+from kubereduce_worker.agent import Agent
+
+MAPS, REDUCERS, WORKERS = 200_000, 5_000, 2_000
+FAILURE_RATE = 0.01
+COUNTERS = ("input_records", "output_records", "input_bytes", "output_bytes")
+
+
+class ApiServer:
+    """Answers the operator's requests from memory, and starts its pods at once."""
+
+    def __init__(self, workers, kubelet):
+        pool = {"workers": workers}
+        spec = {"code": {"inline": "x"}, "input": {"paths": ["in"]}, "output": {"path": "out"}, "maxAttempts": 10}
+        metadata = {"name": "largest", "namespace": "default", "uid": "job", "generation": 1, "resourceVersion": "1"}
+        self.job = {"metadata": metadata, "spec": spec | {"map": pool, "reduce": pool}}
+        self.pods = {}
+        self.writes = []
+        self.finished = asyncio.Event()
+        self.on_pod = None
+        self._kubelet = kubelet
+        self._versions = count(2)
+
+    async def list(self, path, **query):
+        for item in list(self.pods.values()) if path.endswith("pods") else [self.job] * path.endswith("jobs"):
+            yield item
+
+    async def call(self, method, path, body, **query):
+        await asyncio.sleep(0.01)
+        if path.endswith("tokenreviews"):
+            pod = [body["spec"]["token"]]
+            extra = {f"authentication.kubernetes.io/pod-{key}": pod for key in ("name", "uid")}
+            user = {"username": "system:serviceaccount:default:default", "extra": extra}
+            return {"status": {"authenticated": True, "audiences": [pods.TOKEN_AUDIENCE], "user": user}}
+        if path.endswith("pods"):
+            name = body["metadata"]["uid"] = body["metadata"]["name"]
+            body["spec"]["nodeName"] = f"node-{len(self.pods) % 500}"
+            self.pods[name] = body
+            self._kubelet.write(f"{name}\n".encode())
+            return self.set_state(name, "Running", {"running": {}})
+        self.writes.append((time.monotonic(), len(json.dumps(body["status"], separators=(",", ":")))))
+        self.job["status"] = body["status"]
+        self.job["metadata"]["resourceVersion"] = str(next(self._versions))
+        if body["status"]["phase"] in ("Succeeded", "Failed"):
+            self.finished.set()
+        return self.job
+
+    async def patch(self, path, changes):
+        raise RuntimeError(f"{path} did not exit when it was told to")
+
+    async def delete(self, path, uid):
+        raise RuntimeError(f"{path} was taken for lost, so this machine is too busy to measure on")
+
+    def set_state(self, name, phase, state):
+        pod = self.pods[name]
+        pod["metadata"]["resourceVersion"] = str(next(self._versions))
+        pod["status"] = {"phase": phase, "startTime": "", "containerStatuses": [{"name": "worker", "state": state}]}
+        asyncio.get_running_loop().call_soon(self.on_pod, pod, False)
+        return pod
+
+
+class WaitingSlot(Executor):
+    """A slot whose tasks take time but no thread. It is its own executor."""
+
+    def __init__(self, name, options):
+        self._random, self._options = Random(name), options
+        self._finish = None
+        self._map_ended = None
+        self.waits = []
+
+    def submit(self, run, job, assignment):
+        stage, options, future = assignment.stage, self._options, Future()
+        if stage.kind is StageKind.MAP and self._map_ended:
+            self.waits.append(time.monotonic() - self._map_ended)
+        counters = {f"{stage.name}.{name}": self._random.randrange(2**26) for name in COUNTERS}
+        outcome = Outcome(ref=assignment.ref, counters=counters, checksum=self._random.getrandbits(32))
+        if stage.kind is StageKind.PLAN:
+            outcome.stages = [Stage(kind="map", tasks=options.maps), Stage(kind="reduce", tasks=options.reducers)]
+        elif self._random.random() < FAILURE_RATE:
+            outcome = Outcome.failed(assignment.ref, Reason.CRASHED, "a failure on purpose")
+        seconds = options.task_seconds * self._random.uniform(0.8, 1.2) if stage.tasks > 1 else 0
+        self._finish = partial(self._end, future, outcome)
+        asyncio.get_running_loop().call_later(seconds, self._finish)
+        return future
+
+    def _end(self, future, outcome):
+        if not future.done():
+            self._map_ended = time.monotonic()
+            future.set_result(outcome)
+
+    run = None
+
+    def progress(self):
+        return Progress(fraction=0.5, input_bytes=2**26, counters={f"map.{name}": 1 for name in COUNTERS})
+
+    def cancel(self):
+        self._finish()
+
+    def hold_lease_until(self, deadline):
+        pass
+
+
+class SharedLink:
+    """The pods' own link needs threads of its own, which are too many for thousands of pods in one process."""
+
+    def __init__(self, session, token):
+        self._session = session
+        self._headers = {"Authorization": f"Bearer {token}", pods.PROTOCOL_HEADER: str(PROTOCOL)}
+
+    async def exchange(self, heartbeat):
+        body = heartbeat.model_dump_json(exclude_defaults=True)
+        try:
+            async with self._session.post(pods.HEARTBEAT_PATH, data=body, headers=self._headers) as response:
+                return Reply.model_validate_json(await response.read())
+        except aiohttp.ClientError as error:
+            raise ConnectionError(str(error)) from error
+
+
+async def run_pods(channel, url, options, results):
+    reader, writer = await asyncio.open_connection(sock=channel)
+    waits = []
+
+    async def run_pod(name):
+        slot = WaitingSlot(name, options)
+        await Agent(None, [slot], SharedLink(session, name), slot).run()
+        waits.extend(slot.waits)
+        writer.write(f"{name}\n".encode())
+
+    connector = aiohttp.TCPConnector(limit=0)
+    async with (
+        aiohttp.ClientSession(url, connector=connector, raise_for_status=True) as session,
+        asyncio.TaskGroup() as group,
+    ):
+        async for line in reader:
+            group.create_task(run_pod(line.decode().strip()))
+    results.put(sum(waits) / max(1, len(waits)))
+
+
+def pods_process(*arguments):
+    asyncio.run(run_pods(*arguments))
+
+
+async def run_operator(channel, listener, url, options):
+    reader, writer = await asyncio.open_connection(sock=channel)
+    api = ApiServer(options.workers, writer)
+    settings = Settings(namespace="system", pod_name="a", service_account="a", coordinator_url=url, worker_image="a")
+    controller = Controller(Services(api, Events(api), settings, scheduler.Settings()))
+    api.on_pod = controller.on_pod
+    runner = web.AppRunner(Coordinator(controller, Authenticator(api), lambda: True).app(), access_log=None)
+    await runner.setup()
+    await web.SockSite(runner, listener, backlog=4096).start()
+
+    async def follow_exits():
+        async for line in reader:
+            api.set_state(line.decode().strip(), "Succeeded", {"terminated": {"exitCode": 0}})
+
+    exits, syncing = asyncio.create_task(follow_exits()), asyncio.create_task(controller.keep_in_sync())
+    await controller.resync()
+    await api.finished.wait()
+    writer.write_eof()
+    await exits
+    syncing.cancel()
+    controller.stop()
+    await runner.cleanup()
+    return api
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the tasks and the workers")
+    parser.add_argument("--task-seconds", type=float, default=3, help="the mean time of a task")
+    options = parser.parse_args()
+    options.maps, options.reducers, options.workers = (round(n * options.scale) for n in (MAPS, REDUCERS, WORKERS))
+    return options
+
+
+def main():
+    options = parse_options()
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    ours, theirs = socket.socketpair()
+    context = multiprocessing.get_context("spawn")
+    results = context.SimpleQueue()
+    with theirs:
+        context.Process(target=pods_process, args=(theirs, url, options, results), daemon=True).start()
+
+    began, cpu_before = time.monotonic(), time.process_time()
+    api = asyncio.run(run_operator(ours, listener, url, options))
+    seconds, cpu = time.monotonic() - began, time.process_time() - cpu_before
+    status, times = api.job["status"], [when for when, _ in api.writes]
+    busiest = max(sum(start <= when < start + 10 for when in times) for start in times)
+    rows = {
+        "Job": f"{status['phase']}: {status['maps']} maps, {status['reduces']} reduces, {options.workers} workers",
+        "Time": f"{seconds:.0f} s, with tasks of {options.task_seconds:g} s",
+        "Operator CPU": f"{cpu:.0f} s, {cpu / seconds:.0%} of one core, {1000 * cpu / options.maps:.2f} ms for each map",
+        "Operator memory": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB at most",
+        "Wait between maps": f"{1000 * results.get():.0f} ms on average",
+        "Status size": f"{max(size for _, size in api.writes) / 1000:.0f} KB at most",
+        "Status writes": f"{len(times) / seconds:.2f} a second, and {busiest / 10:.1f} in the busiest ten seconds",
+    }
+    print("\n".join(f"{name:<18} {value}" for name, value in rows.items()))
+    return 0 if status["phase"] == "Succeeded" else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
