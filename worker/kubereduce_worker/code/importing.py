@@ -1,0 +1,81 @@
+"""What the job's code can import."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+
+from kubereduce_api.reasons import Reason
+from kubereduce_api.tasks import Job
+from kubereduce_worker.errors import TaskError
+from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, summary
+
+
+class CodeFolder:
+    """The one folder on `sys.path` that belongs to the job. A process may run another job later, as in a notebook."""
+
+    def __init__(self) -> None:
+        self._job = ""
+        self._folder: Path | None = None
+        self._modules_before: set[str] = set()
+
+    def enter(self, job: Job, folder: Path | None, *, first: bool = False) -> None:
+        if (job.uid, folder) == (self._job, self._folder):
+            return
+        self._leave()
+        self._job = job.uid
+        if folder and str(folder) not in sys.path:
+            self._folder, self._modules_before = folder, set(sys.modules)
+            sys.path.insert(0 if first else len(sys.path), str(folder))
+            importlib.invalidate_caches()
+
+    def _leave(self) -> None:
+        if self._folder is None:
+            return
+        with suppress(ValueError):
+            sys.path.remove(str(self._folder))
+        for name in set(sys.modules) - self._modules_before:
+            # Only what was found through this folder: a virtual environment may lie inside it.
+            top = self._folder / name.partition(".")[0]
+            if str(getattr(sys.modules[name], "__file__", "")).startswith((f"{top}.", f"{top}/")):
+                del sys.modules[name]
+        self._folder = None
+
+
+CODE_FOLDER = CodeFolder()
+
+
+def find_module(name: str, job: Job) -> ModuleSpec:
+    with loading(job):
+        try:
+            found = importlib.util.find_spec(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+            found = None
+    if found is None or found.origin is None:
+        place = job.spec.code.url or ("the image" if job.in_pod else "this Python environment")
+        advice = "Write its dotted name from the top folder down, such as my_package.job"
+        raise TaskError(Reason.INVALID_JOB, f"code.module: there is no module {name!r} in {place}. {advice}")
+    return found
+
+
+@contextmanager
+def loading(job: Job) -> Iterator[None]:
+    """Faults that no retry could mend are InvalidJob. Others, such as a refused connection, are UserError."""
+    try:
+        yield
+    except SyntaxError as error:
+        problem = f"{error.filename or 'the job file'}, line {error.lineno or 1}: {type(error).__name__}: {error.msg}"
+        raise TaskError(Reason.INVALID_JOB, problem) from error
+    except ModuleNotFoundError as error:
+        advice = "add its package to `requirements` or to the image, or ship your own modules in a .zip as code.url"
+        problem = f"the job imports {error.name!r}, which is not installed: {advice if job.in_pod else 'install it'}"
+        raise TaskError(Reason.INVALID_JOB, problem) from error
+    except JOB_EXCEPTIONS as error:
+        if isinstance(error, ImportError | NameError):
+            raise TaskError(Reason.INVALID_JOB, f"loading the job file failed: {summary(error)}") from error
+        raise blame("loading the job file", error)  # noqa: B904

@@ -1,0 +1,60 @@
+"""Arrow string columns in bulk. The kernels want every argument to have the one string type."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kubereduce_worker.outputs.unfit import not_unicode
+from kubereduce_worker.pairs.columns import offsets_of
+
+TEXT = pa.large_string()
+
+
+@cache
+def literal(text: str, kind: pa.DataType = TEXT) -> pa.Scalar:
+    return pa.scalar(text, kind)
+
+
+def text_column(items: Sequence[Any], kind: pa.DataType = TEXT) -> pa.Array:
+    try:
+        return pa.array(items, kind)
+    except UnicodeEncodeError:
+        raise not_unicode() from None
+
+
+def concatenate(*pieces: pa.Array | str) -> pa.Array:
+    """Row by row. A row is null where any of its pieces is."""
+    kind = next(piece.type for piece in pieces if not isinstance(piece, str))
+    arguments = [literal(piece, kind) if isinstance(piece, str) else piece for piece in (*pieces, "")]
+    return pc.binary_join_element_wise(*arguments)
+
+
+def fill_null(column: pa.Array, text: str) -> pa.Array:
+    return pc.coalesce(column, literal(text)) if column.null_count else column
+
+
+def contents(column: pa.Array) -> pa.Buffer:
+    """All the items, end to end, without a copy."""
+    offsets = offsets_of(column)
+    data = column.buffers()[2]
+    return data[int(offsets[0]) : int(offsets[-1])] if data else pa.py_buffer(b"")
+
+
+def characters_in(column: pa.Array, candidates: str) -> list[str]:
+    """Which of these ASCII characters occur. One scan of the buffer is far cheaper than a kernel's of each row."""
+    data = np.frombuffer(contents(column), np.uint8)
+    lowest = data.min(initial=255)
+    possible = [character for character in candidates if ord(character) >= lowest]
+    text = data.tobytes() if possible else b""
+    return [character for character in possible if ord(character) in text]
+
+
+def escape(column: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
+    """The escape character itself must come first in `escapes`."""
+    for character in characters_in(column, "".join(escapes)):
+        column = pc.replace_substring(column, character, escapes[character])
+    return column

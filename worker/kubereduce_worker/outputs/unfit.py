@@ -1,0 +1,48 @@
+"""Values that a format cannot hold, and finding the pair to blame."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import TypeVar
+
+from kubereduce_api.reasons import Reason
+from kubereduce_worker.errors import TaskError
+from kubereduce_worker.pairs import Pairs, to_python
+from kubereduce_worker.tasks.blame import brief
+
+T = TypeVar("T")
+
+
+class Unfit(Exception):
+    """Its message says what does not fit and what to do, and reads on from "... cannot hold"."""
+
+
+def unfit_type(kind: type, formats: str) -> Unfit:
+    what = "None" if kind is type(None) else f"a value of type {kind.__name__}"
+    return Unfit(f"{what}. Convert it, or set output.format to {formats}")
+
+
+def not_unicode() -> Unfit:
+    return Unfit("text with a lone surrogate, which is not UTF-8. Encode it yourself, or set output.format to pickle")
+
+
+def encode_or_blame(encode: Callable[[Pairs], T], pairs: Pairs, output_format: str) -> T:
+    try:
+        return encode(pairs)
+    except Unfit as error:
+        problems = {len(pairs.keys): error}
+
+    def fails(length: int) -> bool:
+        try:
+            encode(cut(pairs, 0, length))
+        except Unfit as error:
+            problems[length] = error
+        return length in problems
+
+    at = bisect_left(range(1, len(pairs.keys)), True, key=fails)
+    key, value = (brief(to_python(column)[0]) for column in cut(pairs, at, 1))
+    message = f"at the key {key[:200]}: {output_format} output cannot hold {problems[at + 1]}"
+    raise TaskError(Reason.INVALID_JOB, message, key=key, record=value)
+
+
+def cut(pairs: Pairs, start: int, length: int) -> Pairs:
+    return Pairs(pairs.keys.slice(start, length), pairs.values.slice(start, length))

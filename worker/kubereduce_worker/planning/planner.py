@@ -1,0 +1,89 @@
+"""Checks the output, the code and the input. Only a job that passes writes anything."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from kubereduce_api import limits
+from kubereduce_api.job import Context, Function
+from kubereduce_api.reasons import Reason
+from kubereduce_api.spec import JobSpec
+from kubereduce_api.tasks import Stage
+from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.code import check_shuffles, freeze_job, load_job, side_file, upload_frozen
+from kubereduce_worker.errors import TaskError
+from kubereduce_worker.inputs import InputFile, list_inputs, plan_splits
+from kubereduce_worker.planning.plan import Plan, save_plan
+from kubereduce_worker.planning.stages import SMALL_SHARE_BYTES, list_stages, reducers_by_step
+from kubereduce_worker.publishing.existing import existing_names, is_inside, refuse_to_replace
+from kubereduce_worker.publishing.markers import Claim, mark_scratch
+from kubereduce_worker.tasks.blame import job_code
+from kubereduce_worker.tasks.context import TaskContext
+
+
+def run_plan(attempt: Attempt) -> list[Stage]:
+    spec = attempt.job.spec
+    doomed = _check_output(attempt)
+    files = _input_files(attempt, is_output_at_stake=bool(doomed))
+    plan = Plan(freeze_job(attempt), splits=[], reducers=[])
+    refuse_to_replace(spec.output.path, doomed, _files_read(spec, files))
+    ctx = TaskContext(attempt, partial(side_file, attempt, plan))
+    attempt.user_counts = ctx.counts
+    code = load_job(attempt, plan, ctx)
+    if code.splits:
+        splits: list[Any] = _custom_splits(attempt, code.splits, ctx)
+        input_bytes = len(splits) * SMALL_SHARE_BYTES  # a guess, which gives one reducer for every eight splits
+    else:
+        splits = plan_splits(files, attempt.store)
+        input_bytes = sum(file.full_size for file in files)
+    reducers = reducers_by_step(code.steps, spec, input_bytes, len(splits))
+    check_shuffles(code.steps, reducers, spec)
+
+    mark_scratch(attempt)
+    upload_frozen(attempt, plan.frozen)
+    ctx.upload_side_outputs()
+    save_plan(attempt, replace(plan, splits=splits, reducers=reducers))
+    return list_stages(len(splits), reducers, total_order=spec.total_order)
+
+
+def _check_output(attempt: Attempt) -> list[str]:
+    """The names that publishing would delete or replace."""
+    output = attempt.job.spec.output
+    if output.columns and output.format not in ("csv", "parquet"):
+        raise TaskError(Reason.INVALID_JOB, f"output.columns is for csv and parquet, but the format is {output.format}")
+    if output.columns and len(set(output.columns)) < len(output.columns):
+        raise TaskError(Reason.INVALID_JOB, "output.columns repeats a name: give each column its own")
+    if attempt.job.sandbox:
+        return []
+    Claim(attempt).refuse_if_foreign()
+    return existing_names(attempt, may_exist=output.overwrite)
+
+
+def _input_files(attempt: Attempt, *, is_output_at_stake: bool) -> list[InputFile]:
+    spec = attempt.job.spec
+    if spec.input.format == "custom" and not is_output_at_stake:
+        return []  # its reader finds its own input; any paths matter only to protect them
+    files = list_inputs(spec, attempt.store)
+    # Scratch may lie in an input folder, and hold what an earlier attempt to plan left.
+    return [file for file in files if not (attempt.job.uid in file.url and is_inside(file.url, attempt.scratch.root))]
+
+
+def _files_read(spec: JobSpec, inputs: Sequence[InputFile]) -> Iterator[tuple[str, str]]:
+    yield from (("input.paths", file.url) for file in inputs)
+    yield from ((f"files.{name}", url) for name, url in spec.files.items())
+    if spec.code.url:
+        yield "code.url", spec.code.url
+
+
+def _custom_splits(attempt: Attempt, splits: Function, ctx: Context) -> list[bytes]:
+    pickled: list[bytes] = []
+    with job_code("splits"):
+        for description in splits(ctx) or ():
+            if len(pickled) == limits.MAX_MAP_TASKS:
+                problem = f"`splits` gave more than {limits.MAX_MAP_TASKS:,}, the limit on map tasks"
+                raise TaskError(Reason.INVALID_JOB, f"{problem}: make each split larger")
+            pickled.append(pickle.dumps(description, 5))
+            attempt.pulse.beat()
+    return pickled

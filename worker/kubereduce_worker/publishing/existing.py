@@ -1,0 +1,83 @@
+"""What an output folder already holds, and whether the job may replace it."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+
+from kubereduce_api.reasons import Reason
+from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.errors import TaskError
+from kubereduce_worker.outputs.success import SUCCESS
+from kubereduce_worker.publishing.markers import TMP
+from kubereduce_worker.storage import join, local_path
+
+EXTRA_FOLDERS = ("_side", "_skipped")
+# The store writes a local file under such a name first, so a killed publisher can leave one.
+_DRAFT = r"\.[0-9a-f]{16}\.draft"
+_REPLACEABLE = re.compile(rf"part-[^/]*|{SUCCESS}|{_DRAFT}|({'|'.join(EXTRA_FOLDERS)})(/.*)?", re.DOTALL)
+_SCHEME_ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs", "abfss": "abfs"}
+
+
+def existing_names(attempt: Attempt, *, may_exist: bool) -> list[str]:
+    """The names in the output that publishing would delete or replace."""
+    store, output = attempt.store, attempt.job.spec.output.path
+    if store.stat(output.rstrip("/") or output):
+        raise TaskError(Reason.OUTPUT_EXISTS, f"{output} is a file, but output.path names a folder: choose another")
+    prefix = join(output, "")
+    files, folders = store.children(output)
+    names = [file.url.removeprefix(prefix) for file in files]
+    for folder in folders:
+        name = folder.removeprefix(prefix)
+        if name in EXTRA_FOLDERS or not (may_exist or names or name == TMP):
+            urls = (file.url for file in store.list(folder))
+            names += [url.removeprefix(prefix) for url in urls if not is_inside(url, attempt.scratch.root)]
+    if names and not may_exist:
+        advice = "Choose another output.path, or set output.overwrite to true"
+        raise TaskError(Reason.OUTPUT_EXISTS, f"{output} is not empty: it holds {names[0]}. {advice}")
+    doomed = list(filter(_REPLACEABLE.fullmatch, names))
+    _refuse_linked_folders(output, doomed)
+    return doomed
+
+
+def refuse_to_replace(output: str, doomed: Sequence[str], needed: Iterable[tuple[str, str]]) -> None:
+    """`needed` holds the setting and URL of each file that the job reads."""
+    places = {place for name in doomed for place in _places(join(output, name))}
+    for setting, url in needed if places else ():
+        if not places.isdisjoint(_places(url)):
+            raise TaskError(
+                Reason.INVALID_JOB,
+                f"{setting} reads {url}, which writing to {output} would delete or replace: choose another output.path",
+            )
+
+
+def is_inside(url: str, folder: str) -> bool:
+    return _canonical(url).startswith(join(_canonical(folder), ""))
+
+
+def _refuse_linked_folders(output: str, doomed: Sequence[str]) -> None:
+    for folder in {posixpath.dirname(name) for name in doomed} - {""}:
+        if _canonical(join(output, folder)) != posixpath.normpath(join(_canonical(output), folder)):
+            problem = (
+                f"{join(output, folder)} is reached through a link, so overwriting it would delete files elsewhere"
+            )
+            raise TaskError(Reason.OUTPUT_EXISTS, f"{problem}: remove the link, or choose another output.path")
+
+
+def _places(url: str) -> list[object]:
+    """What identifies a file under any spelling. In a chained URL, each link may be a file of its own."""
+    if local_path(url) is None and "::" in url:
+        return [place for link in url.split("::") for place in _places(link)]
+    name = _canonical(url)
+    if local_path(url) is None or not os.path.exists(name):
+        return [name]
+    # Inodes see through bind mounts and letter case. With the folder's too, a hard link elsewhere is another file.
+    return [tuple((status.st_dev, status.st_ino) for status in map(os.stat, (name, os.path.dirname(name))))]
+
+
+def _canonical(url: str) -> str:
+    path = local_path(url)
+    if path is not None:
+        return os.path.realpath(path)
+    scheme, _, rest = url.partition("://")
+    return f"{_SCHEME_ALIASES.get(scheme, scheme)}://{posixpath.normpath(rest.lstrip('/'))}"
