@@ -55,7 +55,7 @@ def _start() -> Started:
 
 
 def _shared_page() -> int:
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):
         descriptor = os.memfd_create("pulse")
     else:
         import tempfile

@@ -14,7 +14,10 @@ from kubereduce_worker.attempt.pulse import NOWHERE
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.process.orders import Order
 from kubereduce_worker.process.supervised import Child
-from kubereduce_worker.tasks.blame import clean, describe, ending
+from kubereduce_worker.tasks.blame import ENGINE_FOLDER, clean, describe, ending
+
+# The stack that a process prints as it crashes or stalls should end at the job's own frames.
+_ENGINE_NOISE = (f'  File "{ENGINE_FOLDER}', '  File "<string>"', "Extension modules: ")
 
 
 class Slot:
@@ -130,6 +133,8 @@ class Slot:
         return describe(TaskError(reason, message, path=pulse.path, offset=pulse.offset, key=pulse.key))
 
     def _on_line(self, stream: str, line: str) -> None:
+        if stream == "stderr" and line.startswith(_ENGINE_NOISE):
+            return
         line = redact(line)
         self._printed = f"{self._printed}{line}\n"[-MAX_OUTPUT_CHARS:]
         self._on_output(self._ref, stream, line)

@@ -18,7 +18,7 @@ from kubereduce_worker.errors import MisuseError, TaskError
 # A job that calls sys.exit() has failed like any other.
 JOB_EXCEPTIONS = (Exception, SystemExit)
 
-_ENGINE_FOLDER = str(Path(__file__).parent.parent)
+ENGINE_FOLDER = str(Path(__file__).parent.parent)
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = _BRIEF.maxlong = tasks.MAX_RECORD_CHARS
 _BRIEF.maxdict = _BRIEF.maxlist = _BRIEF.maxtuple = 20
@@ -110,6 +110,6 @@ def _job_traceback(error: BaseException | None) -> str | None:
     if error is None:
         return None
     report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if not frame.filename.startswith(_ENGINE_FOLDER)]
+    frames = [frame for frame in report.stack if not frame.filename.startswith(ENGINE_FOLDER)]
     report.stack[:] = [frame for frame in frames if Path(frame.filename).name != "contextlib.py"]
     return "".join(report.format()) if report.stack or not isinstance(error, MisuseError) else None
