@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +10,9 @@ import pytest
 from tests.support.cluster import platforms
 from tests.support.cluster.commands import run
 from tests.support.cluster.namespace import Namespace
-from tests.support.cluster.release import Release
+from tests.support.cluster.release import Release, fingerprint
 from tests.support.s3 import Minio
-from tests.support.tools import leave_out
+from tests.support.tools import leave_out, require
 
 
 class Cluster:
@@ -34,6 +35,21 @@ class Cluster:
 
     def new_namespace(self, store: Minio | None = None) -> Namespace:
         return Namespace(store or self.store)
+
+    def build(self, name: str, dockerfile: str, *files: Path) -> str:
+        """Builds an image from `files` and loads it into the nodes. No package index need be in reach."""
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "Dockerfile").write_text(dockerfile)
+            for file in files:
+                shutil.copy(file, folder)
+            image = f"localhost/{name}:{fingerprint(Path(folder))}"
+            self.platform.build(image, Path(folder))
+        return image
+
+    def minio_image(self) -> str:
+        """An image for the chart's MinIO that needs no registry. The program is statically linked."""
+        dockerfile = "FROM scratch\nCOPY minio /bin/\nENV PATH=/bin\n"
+        return self.build("minio", dockerfile, Path(require("MinIO", "minio")))
 
     @contextmanager
     def store_stopped(self) -> Iterator[None]:
