@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.client.commands import WORDCOUNT, Terminal, kubereduce
+from tests.client.commands import BIN, WORDCOUNT, Terminal, kubereduce
 
 RUN = ["run", "job.py", "-i", "in.txt", "-o", "out"]
 HOSTILE = "[bold red]x[/] \x1b]0;title\x07 \x9b31m"
@@ -36,7 +36,7 @@ def imported_by(*arguments):
 
 def test_help_and_import_load_nothing_heavy():
     heavy = {"pyarrow", "duckdb", "numpy", "pydantic", "kubernetes", "kopf", "aiohttp", "rich"}
-    assert imported_by("-m", "kubereduce", "run", "--help") & (heavy | {"typer"}) == {"typer"}
+    assert imported_by("-m", "kubereduce", "run", "--help") & (heavy | {"click"}) == {"click"}
     assert not imported_by("-c", "from kubereduce import Step") & heavy
 
 
@@ -167,7 +167,8 @@ def test_a_dry_run_needs_no_cluster_and_works_as_a_kubectl_plugin():
 
 
 def test_the_shell_and_kubectl_complete_commands_and_fields():
-    typed = {"_KUBEREDUCE_COMPLETE": "complete_bash", "COMP_WORDS": "kubereduce rep", "COMP_CWORD": "1"}
-    assert kubereduce(env=typed).stdout.split() == ["replay"]
+    script = kubereduce("completion", "bash").stdout
+    press_tab = f"COMP_WORDS=(kubereduce rep); COMP_CWORD=1; _kubereduce_completion {BIN}/kubereduce; echo $COMPREPLY"
+    assert subprocess.check_output(["bash", "-c", f"{script}\n{press_tab}"], text=True) == "replay\n"
     offered = kubereduce("submit", "job.py", "--set", "output.f", program="kubectl_complete-mr").stdout
-    assert offered.split() == ["output.format"]
+    assert offered.split() == ["output.format", ":4"]

@@ -61,7 +61,7 @@ def test_a_job_is_submitted_and_a_viewer_sees_its_status_and_logs(namespace):
     assert re.fullmatch(r"\[map-1\.\d\.\d\] saw c a\n", kubereduce("logs", name, "map-1", env=viewer).stdout)
     lines = map(json.loads, kubereduce("logs", name, "--json", env=viewer).stdout.splitlines())
     assert {line["text"] for line in lines if line["stream"] == "stdout"} == {"saw a b a", "saw c a"}
-    assert kubereduce("logs", "j", program="kubectl_complete-mr", env=viewer).stdout.split() == [name]
+    assert kubereduce("logs", "j", program="kubectl_complete-mr", env=viewer).stdout.split() == [name, ":4"]
 
     assert f"did you mean {name}?" in kubereduce("status", "job", env=viewer, expect=2).stderr
     assert "cannot create resource" in kubereduce("submit", "job.yaml", env=viewer, expect=2).stderr

@@ -3,6 +3,7 @@
 import base64
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -33,8 +34,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self.classes.append(value)
-        elif isinstance(value, CodeType) and not os.path.exists(value.co_filename):
-            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+        elif isinstance(value, CodeType):
+            if not os.path.exists(value.co_filename):
+                self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name
         return reduced
 
 

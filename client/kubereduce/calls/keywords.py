@@ -30,6 +30,8 @@ def define(
         if callable(value):
             fix = f": did you mean {_SLIPS[name]}?" if name in _SLIPS else suggest(name, _FUNCTIONS)
             raise SpecError(f"{name} is not one of a job's functions{fix or ': they are ' + ', '.join(_FUNCTIONS)}")
+    if isinstance(functions.get("reducer"), int):
+        raise SpecError("reducer takes a function: did you mean reducers?")
     if input is not None:
         paths = [input] if isinstance(input, str | os.PathLike) else input
         fields["input"] = paths if isinstance(paths, Mapping) else {"paths": list(paths)}

@@ -1,253 +1,198 @@
-"""The commands and their flags. Each imports its work only when it runs, so that `--help` is instant."""
+"""The commands. Each imports its work only when it runs, so that `--help` is instant."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+import signal
+from typing import TYPE_CHECKING, Any
 
-import typer
-from typer import Argument, Option
+import click
 
-from kubereduce.cli import completion
+from kubereduce.cli.options import (
+    Target,
+    cluster_flags,
+    job_flags,
+    job_name,
+    json_flag,
+    memory_flag,
+    pdb_flag,
+    port_flag,
+)
 from kubereduce.errors import ClusterError, SpecError
 from kubereduce.terminal.text import answer, say
 from kubereduce_api import __version__
 from kubereduce_api.redaction import redact
 
 if TYPE_CHECKING:
-    from kubereduce.cluster.connection import Cluster
+    from kubereduce.specs.definition import Definition
 
-BAD_USAGE = 2
-
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-)
-
-JobPath = Annotated[str, Argument(metavar="JOB", help="A job file (.py), a manifest, or - for a manifest on stdin.")]
-Inputs = Annotated[
-    list[str] | None, Option("--input", "-i", metavar="PATH", help="A file, folder or quoted glob. Repeatable.")
-]
-Output = Annotated[str | None, Option("--output", "-o", metavar="FOLDER", help="The folder that receives the parts.")]
-Settings = Annotated[
-    list[str] | None,
-    Option(
-        "--set",
-        metavar="PATH=VALUE",
-        help="Sets a field of the spec, such as reducers=4. Repeatable.",
-        autocompletion=completion.settings,
-    ),
-]
-Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory for each process, such as 2Gi.")]
-Pdb = Annotated[bool, Option("--pdb", help="Runs in this process, and opens the debugger at the failing record.")]
-Json = Annotated[bool, Option("--json", help="Prints the result to stdout as JSON.")]
-Port = Annotated[int, Option(min=0, max=65535, help="The status page's local port. 0 takes any that is free.")]
-Name = Annotated[str, Argument(metavar="NAME", help="The job's name.", autocompletion=completion.job_names)]
-AnyName = Annotated[
-    str | None, Argument(metavar="[NAME]", help="A job's name. Default: all jobs.", autocompletion=completion.job_names)
-]
-Namespace = Annotated[str | None, Option("--namespace", "-n", help="Default: the context's namespace.")]
-Context = Annotated[str | None, Option(help="The kubeconfig context. Default: the current one.")]
-Kubeconfig = Annotated[str | None, Option(metavar="FILE", help="Default: KUBECONFIG, or ~/.kube/config.")]
-
-# A glob that the shell has expanded arrives as extra arguments, which get an error of their own.
-_TAKES_A_JOB = {"allow_extra_args": True}
+_BAD_USAGE = 2
+_INTERRUPTED = 130
 
 
-@contextmanager
-def _usage_errors() -> Iterator[None]:
-    try:
-        yield
-    except (SpecError, ClusterError) as error:
-        say(f"error: {redact(str(error))}")
-        raise typer.Exit(BAD_USAGE) from None
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except (SpecError, ClusterError) as error:
+            say(f"error: {redact(str(error))}")
+            ctx.exit(_BAD_USAGE)
+        except KeyboardInterrupt:
+            say("Interrupted.")
+            ctx.exit(_INTERRUPTED)
 
 
-def _refuse_extras(command: typer.Context) -> None:
-    if command.args:
-        raise SpecError(
-            f"unexpected argument {command.args[0]}: give each input its own -i, "
-            "and put quotes around a glob, as in -i 'logs/*.gz'"
-        )
-
-
-def _cluster(namespace: str | None, context: str | None, kubeconfig: str | None) -> "Cluster":
-    from kubereduce.cluster.connection import Cluster
-
-    return Cluster(namespace, context, kubeconfig)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        answer(f"kubereduce {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[bool, Option("--version", callback=_print_version, help="Prints the version.")] = False,
-) -> None:
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, message="kubereduce %(version)s", help="Prints the version.")
+def app() -> None:
     """MapReduce for Python, on Kubernetes and on this machine.
 
     Exit status: 0 succeeded, 1 the job failed, 2 bad usage or spec.
     """
 
 
-@app.command(context_settings=_TAKES_A_JOB)
-def run(
-    command: typer.Context,
-    job: JobPath,
-    inputs: Inputs = None,
-    output: Output = None,
-    settings: Settings = None,
-    memory: Memory = None,
-    sequential: Annotated[bool, Option("--sequential", help="Runs in this process, for debuggers.")] = False,
-    pdb: Pdb = False,
-    tasks: Annotated[
-        list[str] | None,
-        Option("--task", metavar="TASK", help="Runs only this task, such as map-3, and publishes nothing. Repeatable."),
-    ] = None,
-    ui: Annotated[bool, Option("--ui", help="Serves the status page while the job runs.")] = False,
-    port: Port = 0,
-    json: Json = False,
-) -> None:
+@app.command()
+@job_flags
+@memory_flag
+@click.option("--sequential", is_flag=True, help="Runs in this process, for debuggers and profilers.")
+@pdb_flag
+@click.option("--task", "tasks", metavar="TASK", multiple=True, help="Runs only this task, such as map-3. Repeatable.")
+@click.option("--ui", is_flag=True, help="Serves the status page.")
+@port_flag
+@json_flag
+def run(definition: "Definition", **flags: Any) -> None:
     """Runs a job on this machine.
+
+    JOB is a job file (.py), a manifest, or - for a manifest on stdin.
 
     \b
     kubereduce run job.yaml
     kubereduce run job.py -i 'logs/*.gz' -o out --set reducers=4
     """
     from kubereduce.cli.running import RunFlags, run_here
-    from kubereduce.specs.definition import Definition
 
-    with _usage_errors():
-        _refuse_extras(command)
-        definition = Definition.from_flags(job, inputs or [], output, settings or [])
-        run_here(definition, RunFlags(memory, sequential or pdb, pdb, tasks or [], port if ui else None, json))
+    run_here(definition, RunFlags(**flags))
 
 
-@app.command(context_settings=_TAKES_A_JOB)
-def submit(
-    command: typer.Context,
-    job: JobPath,
-    inputs: Inputs = None,
-    output: Output = None,
-    settings: Settings = None,
-    name: Annotated[str | None, Option(help="The job's exact name. Default: a fresh one.")] = None,
-    wait: Annotated[bool, Option("--wait", help="Shows progress until the job ends.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Prints the manifest, and submits nothing.")] = False,
-    json: Json = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+@app.command()
+@job_flags
+@cluster_flags
+@click.option("--name", help="The job's exact name. Default: a fresh one.")
+@click.option("--wait", is_flag=True, help="Shows progress until the job ends.")
+@click.option("--dry-run", is_flag=True, help="Prints the manifest, and submits nothing.")
+@json_flag
+def submit(definition: "Definition", target: Target, name: str | None, wait: bool, dry_run: bool, json: bool) -> None:
     """Starts a job on a cluster, and prints its name.
+
+    JOB is a job file (.py), a manifest, or - for a manifest on stdin.
 
     \b
     kubereduce submit job.yaml --wait
     kubereduce submit job.py -i s3://data/logs/ -o s3://data/out/ --set storage.secretName=s3
     """
     from kubereduce.cli import remote
-    from kubereduce.specs.definition import Definition
+    from kubereduce.specs.placement import cluster_manifest
 
-    with _usage_errors():
-        _refuse_extras(command)
-        definition = Definition.from_flags(job, inputs or [], output, settings or [])
-        if dry_run:
-            remote.print_manifest(definition, name, namespace, json)
-        else:
-            remote.submit(definition, name, namespace, context, kubeconfig, wait=wait, json=json)
+    manifest = cluster_manifest(definition, name, target.namespace, say)
+    if dry_run:
+        remote.print_manifest(manifest, json)
+    else:
+        remote.submit(manifest, target, wait, json)
 
 
 @app.command()
-def status(
-    name: AnyName = None,
-    watch: Annotated[bool, Option("--watch", "-w", help="Shows progress until the job ends.")] = False,
-    everywhere: Annotated[bool, Option("--all-namespaces", "-A", help="Lists the jobs of every namespace.")] = False,
-    json: Json = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
-    """Shows a job's stages, counters and failures, or lists the jobs."""
+@job_name(required=False)
+@cluster_flags
+@click.option("-w", "--watch", is_flag=True, help="Shows progress until the job ends.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="Lists the jobs of every namespace.")
+@json_flag
+def status(target: Target, name: str | None, watch: bool, all_namespaces: bool, json: bool) -> None:
+    """Shows a job's status, or lists the jobs."""
     from kubereduce.cli import remote
 
-    with _usage_errors():
-        if name is None and watch:
-            raise SpecError("--watch needs a job's name: `kubereduce status` lists them")
-        if name is None:
-            remote.list_all(_cluster(namespace, context, kubeconfig), everywhere, json)
-        else:
-            remote.show_status(_cluster(namespace, context, kubeconfig), name, watch, json)
+    if name is not None:
+        remote.show_status(target.connect(), name, watch, json)
+    elif watch:
+        raise SpecError("--watch needs a job's name: `kubereduce status` lists them")
+    else:
+        remote.list_all(target.connect(), all_namespaces, json)
 
 
 @app.command()
-def logs(
-    name: Name,
-    task: Annotated[str | None, Argument(metavar="[TASK]", help="A task or attempt, such as map-3.")] = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Goes on printing until the job ends.")] = False,
-    json: Annotated[bool, Option("--json", help="Prints each line as a JSON object.")] = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
-    """Prints what a job, or one of its tasks, has printed."""
+@job_name()
+@click.argument("task", required=False)
+@cluster_flags
+@click.option("-f", "--follow", is_flag=True, help="Goes on printing until the job ends.")
+@click.option("--json", is_flag=True, help="Prints each line as a JSON object.")
+def logs(target: Target, **arguments: Any) -> None:
+    """Prints what a job has printed.
+
+    TASK narrows it to a task, such as map-3, or an attempt, such as map-3.1.2.
+    """
     from kubereduce.cli import remote
 
-    with _usage_errors():
-        remote.print_logs(_cluster(namespace, context, kubeconfig), name, task, follow, json)
+    remote.print_logs(target.connect(), **arguments)
 
 
 @app.command()
-def ui(
-    name: AnyName = None,
-    port: Port = 0,
-    operator_namespace: Annotated[str | None, Option(help="Where the operator runs. Default: looked up.")] = None,
-    browser: Annotated[bool, Option(help="On a terminal, opens the page in a browser.")] = True,
-    json: Json = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
+@job_name(required=False)
+@cluster_flags
+@port_flag
+@click.option("--operator-namespace", help="Where the operator runs. Default: looked up.")
+@click.option("--browser/--no-browser", default=True, help="On a terminal, opens the page in a browser.")
+@json_flag
+def ui(target: Target, **arguments: Any) -> None:
     """Opens the operator's status page, through a port-forward."""
     from kubereduce.cli import remote
 
-    with _usage_errors():
-        remote.open_page(_cluster(namespace, context, kubeconfig), name, operator_namespace, port, browser, json)
+    remote.open_page(target.connect(), **arguments)
 
 
 @app.command()
-def replay(
-    name: Name,
-    task: Annotated[str, Argument(metavar="TASK", help="The task, such as map-3.")],
-    pdb: Pdb = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Runs the job's code without asking.")] = False,
-    memory: Memory = None,
-    json: Json = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
-    """Runs one task of a running or failed cluster job on this machine."""
+@job_name()
+@click.argument("task")
+@cluster_flags
+@pdb_flag
+@click.option("-y", "--yes", is_flag=True, help="Runs the job's code without asking.")
+@memory_flag
+@json_flag
+def replay(target: Target, **arguments: Any) -> None:
+    """Runs one task of a cluster job on this machine.
+
+    The job must be running or have failed. TASK is a name such as map-3.
+    """
     from kubereduce.cli.replaying import replay_task
 
-    with _usage_errors():
-        replay_task(_cluster(namespace, context, kubeconfig), name, task, memory, pdb=pdb, yes=yes, json=json)
+    replay_task(target.connect(), **arguments)
 
 
 @app.command()
-def clean(
-    output: Annotated[str, Argument(metavar="OUTPUT", help="A job's output folder, or its storage.scratch.")],
-    force: Annotated[bool, Option("--force", help="Also removes scratch whose job may still be running.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Lists the scratch, and removes nothing.")] = False,
-    json: Json = False,
-    namespace: Namespace = None,
-    context: Context = None,
-    kubeconfig: Kubeconfig = None,
-) -> None:
-    """Removes the scratch files that ended jobs have left."""
+@click.argument("output", type=click.Path(readable=False))
+@cluster_flags
+@click.option("--force", is_flag=True, help="Also removes scratch whose job may still be running.")
+@click.option("--dry-run", is_flag=True, help="Lists the scratch, and removes nothing.")
+@json_flag
+def clean(target: Target, output: str, **flags: bool) -> None:
+    """Removes the scratch files that ended jobs have left.
+
+    OUTPUT is a job's output folder, or its storage.scratch.
+    """
     from kubereduce.cli.cleaning import clean_output
 
-    with _usage_errors():
-        clean_output(output, lambda: _cluster(namespace, context, kubeconfig), force=force, dry_run=dry_run, json=json)
+    clean_output(output, target.connect, **flags)
+
+
+@app.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Prints a shell's completion script.
+
+    \b
+    source <(kubereduce completion bash)
+    """
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script is not None
+    answer(script(app, {}, "kubereduce", "_KUBEREDUCE_COMPLETE").source())

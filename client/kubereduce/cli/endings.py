@@ -1,9 +1,8 @@
 """How a command that has followed a job ends."""
 
 import shlex
+import sys
 from collections.abc import Sequence
-
-import typer
 
 from kubereduce.terminal.reports import as_json, can_be_debugged, cause_of, describe_failure
 from kubereduce.terminal.text import answer_json, say
@@ -31,4 +30,4 @@ def finish(status: JobStatus, json: bool, **identity: str) -> None:
     if json:
         answer_json(as_json(status, **identity))
     if status.phase == Phase.FAILED:
-        raise typer.Exit(JOB_FAILED)
+        sys.exit(JOB_FAILED)

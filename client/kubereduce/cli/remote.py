@@ -9,14 +9,14 @@ from contextlib import suppress
 from json import dumps
 
 from kubereduce.cli.endings import finish, say_failure, say_how_to_debug
+from kubereduce.cli.options import Target
 from kubereduce.cluster.connection import Cluster, Resource
 from kubereduce.cluster.jobs import get_job, list_jobs, start_job, status_of, wait_for
 from kubereduce.cluster.logs import LogLine, follow_logs, read_logs
 from kubereduce.cluster.tunnel import Tunnel, find_operator
 from kubereduce.errors import SpecError
-from kubereduce.specs.definition import Definition
 from kubereduce.specs.documents import write_document
-from kubereduce.specs.placement import cluster_manifest, path_that_pods_lack
+from kubereduce.specs.placement import path_that_pods_lack
 from kubereduce.terminal.progress import progress_display
 from kubereduce.terminal.reports import as_json, describe_status, describe_success, elapsed
 from kubereduce.terminal.text import answer, answer_json, say, table
@@ -24,8 +24,7 @@ from kubereduce_api.display import duration
 from kubereduce_api.status import JobStatus, Phase, from_timestamp
 
 
-def print_manifest(definition: Definition, name: str | None, namespace: str | None, json: bool) -> None:
-    manifest = cluster_manifest(definition, name, namespace, say)
+def print_manifest(manifest: Resource, json: bool) -> None:
     if problem := path_that_pods_lack(manifest):
         say(f"warning: {problem}")
     if json:
@@ -34,17 +33,8 @@ def print_manifest(definition: Definition, name: str | None, namespace: str | No
         answer(write_document(manifest).removesuffix("\n"))
 
 
-def submit(
-    definition: Definition,
-    name: str | None,
-    namespace: str | None,
-    context: str | None,
-    kubeconfig: str | None,
-    *,
-    wait: bool,
-    json: bool,
-) -> None:
-    cluster, job = start_job(cluster_manifest(definition, name, namespace, say), context, kubeconfig)
+def submit(manifest: Resource, target: Target, wait: bool, json: bool) -> None:
+    cluster, job = start_job(manifest, target.context, target.kubeconfig)
     name = job["metadata"]["name"]
     if not json:
         answer(name)
@@ -57,7 +47,7 @@ def submit(
         say(describe_success(status, job["spec"]["output"]["path"], elapsed(status)))
     else:
         say_failure(status)
-        say_how_to_debug(status, ["kubereduce", "replay", job["metadata"]["name"]], cluster.flags)
+        say_how_to_debug(status, ["kubereduce", "replay", name], cluster.flags)
     finish(status, json, **_identity(job))
 
 

@@ -4,7 +4,7 @@ import sys
 import time
 from contextlib import redirect_stdout
 
-import typer
+import click
 
 from kubereduce.cli.endings import JOB_FAILED
 from kubereduce.cli.running import check_task_name, sandbox
@@ -44,7 +44,7 @@ def replay_task(
         result = outcome.model_dump(mode="json", exclude_none=True, include={"failure", "counters"})
         answer_json({"task": task, "output": job.sandbox} | result)
     if outcome.failure:
-        raise typer.Exit(JOB_FAILED)
+        sys.exit(JOB_FAILED)
 
 
 def _assignment(status: JobStatus, task: str) -> Assignment:
@@ -65,5 +65,5 @@ def _ask(job: Job) -> None:
     )
     if not sys.stdin.isatty():
         raise SpecError(f"{warning}: add --yes to agree")
-    if not typer.confirm(f"Note that {warning}. Go on?", err=True):
+    if not click.confirm(f"Note that {warning}. Go on?", err=True):
         raise SpecError("nothing was run")

@@ -1,7 +1,6 @@
 """`kubereduce run`."""
 
 import shlex
-import signal
 import sys
 import tempfile
 import time
@@ -9,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
-
-import typer
 
 from kubereduce.cli.endings import finish, say_failure, say_how_to_debug
 from kubereduce.errors import SpecError
@@ -25,15 +22,14 @@ from kubereduce_api.redaction import redact
 from kubereduce_api.status import JobStatus, Phase
 from kubereduce_api.tasks import Job
 
-_INTERRUPTED = 130
-
 
 class RunFlags(NamedTuple):
     memory: str | None
     sequential: bool
     pdb: bool
     tasks: Sequence[str]
-    page_port: int | None
+    ui: bool
+    port: int
     json: bool
 
 
@@ -44,12 +40,12 @@ def run_here(definition: Definition, flags: RunFlags) -> None:
         definition.override({"output": {"path": "output"}})  # never written
     job = local_job(definition, say)
     with sandbox(job, wanted=bool(flags.tasks)):
-        if flags.page_port is None:
+        if not flags.ui:
             status = _run_and_report(job, flags)
         else:
             from kubereduce.cli.page import LocalPage
 
-            page = LocalPage(flags.page_port, redact(shlex.join(_this_command())))
+            page = LocalPage(flags.port, redact(shlex.join(_this_command())))
             status = _run_and_report(job, flags, observer=page.serving)
             page.linger()
     finish(status, flags.json, name=job.name)
@@ -78,26 +74,19 @@ def sandbox(job: Job, wanted: bool = True) -> Iterator[None]:
 def _run_and_report(job: Job, flags: RunFlags, observer: Observer | None = None) -> JobStatus:
     memory = memory_bytes(flags.memory)
     started = time.monotonic()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        # With --json, stdout holds the status and nothing that the job prints.
-        with (
-            redirect_stdout(sys.stderr if flags.json else sys.stdout),
-            progress_display(not flags.sequential) as display,
-        ):
-            status = run_job(
-                job,
-                memory=memory,
-                sequential=flags.sequential,
-                pdb=flags.pdb,
-                tasks=flags.tasks,
-                on_progress=display.update,
-                on_output=display.job_printed,
-                observer=observer,
-            )
-    except KeyboardInterrupt:
-        say("Interrupted.")
-        raise typer.Exit(_INTERRUPTED) from None
+    # With --json, stdout holds the status and nothing that the job prints.
+    stdout = sys.stderr if flags.json else sys.stdout
+    with redirect_stdout(stdout), progress_display(allow_bars=not (flags.sequential or flags.pdb)) as display:
+        status = run_job(
+            job,
+            memory=memory,
+            sequential=flags.sequential,
+            pdb=flags.pdb,
+            tasks=flags.tasks,
+            on_progress=display.update,
+            on_output=display.job_printed,
+            observer=observer,
+        )
     if status.phase == Phase.SUCCEEDED:
         say(describe_success(status, job.sandbox or job.spec.output.path, time.monotonic() - started))
     else:

@@ -1,0 +1,88 @@
+"""The flags that several commands share."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from kubereduce.cli import completion
+from kubereduce.errors import SpecError
+
+if TYPE_CHECKING:
+    from kubereduce.cluster.connection import Cluster
+
+Command = Callable[..., None]
+
+json_flag = click.option("--json", is_flag=True, help="Prints the result to stdout as JSON.")
+memory_flag = click.option("--memory", metavar="SIZE", help="Memory for each process, such as 2Gi.")
+pdb_flag = click.option("--pdb", is_flag=True, help="Opens the debugger at the failing record.")
+port_flag = click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="PORT", help="The status page's port. Default: any."
+)
+
+
+class Target(NamedTuple):
+    namespace: str | None
+    context: str | None
+    kubeconfig: str | None
+
+    def connect(self) -> "Cluster":
+        from kubereduce.cluster.connection import Cluster
+
+        return Cluster(*self)
+
+
+def job_name(required: bool = True) -> Callable[[Command], Command]:
+    return click.argument("name", required=required, shell_complete=completion.job_names)
+
+
+def cluster_flags(command: Command) -> Command:
+    """Gives the command a `target`."""
+
+    @click.option("-n", "--namespace", help="Default: the context's namespace.")
+    @click.option("--context", help="The kubeconfig context. Default: the current one.")
+    @click.option("--kubeconfig", type=click.Path(), help="Default: KUBECONFIG, or ~/.kube/config.")
+    @functools.wraps(command)
+    def with_target(namespace: str | None, context: str | None, kubeconfig: str | None, **rest: Any) -> None:
+        command(target=Target(namespace, context, kubeconfig), **rest)
+
+    return with_target
+
+
+def job_flags(command: Command) -> Command:
+    """Gives the command a `definition`."""
+
+    @click.argument("job", type=click.Path(readable=False))
+    @click.argument("extras", nargs=-1, metavar="")
+    @click.option(
+        "-i",
+        "--input",
+        "inputs",
+        type=click.Path(readable=False),
+        multiple=True,
+        help="A file, folder or quoted glob. Repeatable.",
+    )
+    @click.option("-o", "--output", type=click.Path(readable=False), help="The folder that receives the parts.")
+    @click.option(
+        "--set",
+        "settings",
+        metavar="PATH=VALUE",
+        multiple=True,
+        shell_complete=completion.settings,
+        help="Sets a field of the spec, such as reducers=4. Repeatable.",
+    )
+    @functools.wraps(command)
+    def with_definition(
+        job: str, extras: list[str], inputs: list[str], output: str | None, settings: list[str], **rest: Any
+    ) -> None:
+        from kubereduce.specs.definition import Definition
+
+        if extras:
+            raise SpecError(
+                f"unexpected argument {extras[0]}: give each input its own -i, "
+                "and put quotes around a glob, as in -i 'logs/*.gz'"
+            )
+        command(definition=Definition.from_flags(job, inputs, output, settings), **rest)
+
+    return with_definition
