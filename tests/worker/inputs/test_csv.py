@@ -34,6 +34,8 @@ SAVED_AS = {
     "under padded titles": "Sales report,,\nMarch,,\n,,\n" + TABLE,
     "under a title with a comma": "Sales, by city\n\n" + TABLE.replace(",", ";"),
     "under a separator hint": "sep=;\n" + TABLE.replace(",", ";"),
+    "with spaces after commas": TABLE.replace(",", ", ").replace("Rome", '"Rome"'),
+    "with spaces around names": TABLE.replace("name,city", " name ,city "),
     "with empty columns": TABLE.replace("\n", ",,\n"),
 }
 
@@ -51,6 +53,11 @@ def test_decimal_commas_are_not_delimiters(rows):
     assert rows("item;price\ntea;1,5\njam;2,5\n") == [{"item": "tea", "price": "1,5"}, {"item": "jam", "price": "2,5"}]
 
 
+def test_spaces_belong_to_a_value_unless_the_header_has_them_too(rows):
+    assert rows('a, b\n1,  "x,\ny"\n2, z\n') == [{"a": "1", "b": "x,\ny"}, {"a": "2", "b": "z"}]
+    assert rows("a,b\n1, x\n") == [{"a": "1", "b": " x"}]
+
+
 def test_one_column_and_no_rows(rows):
     assert rows('name\nAnn\n""\na;b\n"c,d"\n') == [{"name": name} for name in ("Ann", "", "a;b", "c,d")]
     assert rows("name,city\n") == rows("\n\n") == []
@@ -64,6 +71,7 @@ def test_one_column_and_no_rows(rows):
         ("Sales, by city\n" + TABLE, "input.headerRow"),
         ("Exported,today,\n" + TABLE, "input.headerRow"),
         ("name\nSmith, Ann\nJones, Bo\n", "input.headerRow"),
+        ("Sales,by city\n\ncity,amount\nRome,1\n", "line 1 or line 3"),
         ("a,b,a\n1,2,3\n", "2 columns of the header are named 'a'"),
         (TABLE.replace("\n", "\r"), r"lone \r"),
         (TABLE.encode("utf-16"), "input.encoding"),

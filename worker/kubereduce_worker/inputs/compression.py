@@ -12,7 +12,7 @@ from isal import igzip, isal_zlib
 from kubereduce_api.limits import MIB
 from kubereduce_worker.inputs.files import InputFile
 
-_DAMAGE = (OSError, EOFError, isal_zlib.error, lzma.LZMAError, pa.ArrowInvalid)
+_DAMAGE: tuple[type[Exception], ...] = (OSError, EOFError, isal_zlib.error, lzma.LZMAError, pa.ArrowInvalid)
 
 
 def decompress(file: InputFile, stored: Iterator[bytes], size: int) -> Iterator[bytes]:
@@ -30,7 +30,7 @@ def decompress(file: InputFile, stored: Iterator[bytes], size: int) -> Iterator[
 
 def _open(extension: str | None, stored: Iterator[bytes]) -> Any:
     if extension == "gz":
-        return igzip.IGzipFile(fileobj=_as_file(stored), mode="rb")
+        return igzip.IGzipFile(fileobj=_as_file(stored), mode="rb")  # type: ignore[no-untyped-call]
     if extension == "zst":
         return pa.CompressedInputStream(_as_file(stored), "zstd")
     return _as_file(_members(lzma.LZMADecompressor if extension == "xz" else bz2.BZ2Decompressor, stored))

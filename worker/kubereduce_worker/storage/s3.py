@@ -160,7 +160,8 @@ class S3Backend:
         return self._direct.is_usable and not {".", ".."}.intersection(url.split("/"))
 
     def _presign(self, url: str) -> str:
-        return self._send_once("read", url, lambda: self._client.generate_presigned_url("get_object", _address(url)))
+        sign = self._client.generate_presigned_url
+        return str(self._send_once("read", url, lambda: sign("get_object", _address(url))))
 
     def _delete_batch(self, urls: list[str]) -> None:
         by_key = {_address(url)["Key"]: url for url in urls}

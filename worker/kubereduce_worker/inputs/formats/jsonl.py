@@ -13,6 +13,7 @@ from kubereduce_worker.inputs.formats.lines import Lines, read_lines
 from kubereduce_worker.inputs.source import Source
 
 _decode = msgspec.json.Decoder().decode
+_ADVICE = r"The jsonl format needs one whole value on each line, and \n or \r\n between lines"
 _NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 
@@ -64,7 +65,7 @@ def _read_singly(file: InputFile, lines: Lines, texts: list[str]) -> Iterator[Bl
             parsed[place] = _parse(texts[place])
         except _NOT_JSON as error:
             cause = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-            problem = problem or f"the line is not JSON ({cause}). The jsonl format needs one whole value on each line"
+            problem = problem or f"the line is not JSON ({cause}). {_ADVICE}"
         if problem:
             faults[place] = lines.unreadable(file.url, index, problem)
     return around_faults(len(kept), faults, lambda a, b: JsonBlock(file, offsets[a:b], texts[a:b], parsed[a:b]))

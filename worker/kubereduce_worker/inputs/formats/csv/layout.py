@@ -7,7 +7,9 @@ always answer take the rows before a bad one for a title, and so drop them silen
 import csv
 import re
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from kubereduce_api import limits
 from kubereduce_worker.inputs.files import InputFile
@@ -16,13 +18,25 @@ from kubereduce_worker.inputs.formats.lines import Lines
 HEAD_LINES = 100
 _DELIMITERS = ",;\t|"
 _MAX_TITLES = 10
-_NUMBER = re.compile(r"\s*[-+$€£]?\.?\d[\d.,:/ -]*(?:[eE][-+]?\d+)?%?\s*")
+_is_number = re.compile(r"\s*+[-+$€£]?\.?\d[\d.,:/ -]*+(?:[eE][-+]?\d++)?%?\s*+").fullmatch  # dates and times too
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_BYTES))
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
+    is_spaced: bool = False
+    """Whether spaces follow each delimiter, as in `a, b`."""
+
+    def reader(self, texts: Iterable[str]) -> Any:
+        return csv.reader(texts, delimiter=self.delimiter, skipinitialspace=self.is_spaced)
+
+    def split(self, text: str) -> list[str]:
+        return next(self.reader([text]), [])
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
     names: list[str]
     width: int
     """More than there are names where a spreadsheet has added empty columns."""
@@ -39,7 +53,7 @@ class _Row(NamedTuple):
 class _Reading(NamedTuple):
     """The first rows that are not blank, under one delimiter."""
 
-    delimiter: str
+    dialect: Dialect
     titles: list[_Row]
     header: _Row
     body: list[_Row]
@@ -53,10 +67,6 @@ class _Reading(NamedTuple):
         return len(self.header.fields) > 1 and (not self.titles or 2 * len(self.fitting) > len(self.body))
 
 
-def split_fields(text: str, delimiter: str) -> list[str]:
-    return next(csv.reader([text], delimiter=delimiter), [])
-
-
 def find_layout(file: InputFile, head: Lines, *, is_whole: bool) -> Layout | None:
     """None if the file has no rows. `head` starts at `input.headerRow`, if that is set."""
     settings = file.settings
@@ -68,7 +78,7 @@ def find_layout(file: InputFile, head: Lines, *, is_whole: bool) -> Layout | Non
         raise file.fault(f"its first {len(head)} lines hold no whole row. Set input.headerRow, or check its quotes")
     header = reading.header
     if settings.columns and settings.header_row is None and tuple(header.fields) != settings.columns:
-        return Layout(reading.delimiter, list(settings.columns), len(settings.columns), int(head.offsets[0]))
+        return Layout(reading.dialect, list(settings.columns), len(settings.columns), int(head.offsets[0]))
     for line, fault in head.faults.items():
         if line < header.next_line:
             raise file.fault(fault, int(head.offsets[line]))
@@ -77,48 +87,53 @@ def find_layout(file: InputFile, head: Lines, *, is_whole: bool) -> Layout | Non
         advice = "Set input.headerRow to the header's line or, if there is none, input.columns to the columns' names"
         raise file.fault(f"the header is ambiguous: {doubt}. {advice}", offset)
     names = list(settings.columns or _names(file, reading, offset))
-    return Layout(reading.delimiter, names, len(settings.columns or header.fields), int(head.offsets[header.next_line]))
+    return Layout(reading.dialect, names, len(settings.columns or header.fields), int(head.offsets[header.next_line]))
 
 
 def _choose(file: InputFile, texts: list[str], is_whole: bool) -> _Reading | None:
+    """The reading under which the most rows are as wide as the header."""
     settings, everything = file.settings, "".join(texts)
+    if len(texts) == 1 and "\r" in re.sub('"[^"]*"', "", everything).rstrip():
+        raise file.fault(r"its lines end in a lone \r. Save it with \n or \r\n line ends", 0)
+
+    def read(
+        dialect: Dialect, *, may_have_titles: bool = not (settings.header_row or settings.columns)
+    ) -> _Reading | None:
+        rows = _parse(texts, dialect, is_whole)
+        leading = rows[: _MAX_TITLES + 1] if may_have_titles else []
+        at = next((at for at, row in enumerate(leading) if any(row.fields[1:])), 0)
+        if not dialect.is_spaced and _are_spaced(rows if settings.columns else rows[at : at + 1]):
+            return read(dialect._replace(is_spaced=True), may_have_titles=may_have_titles)
+        return _Reading(dialect, rows[:at], rows[at], rows[at + 1 :]) if rows else None
+
     candidates = settings.delimiter or [delimiter for delimiter in _DELIMITERS if delimiter in everything]
-    readings = [_read(file, texts, delimiter, is_whole) for delimiter in candidates]
-    tables = [reading for reading in readings if reading and reading.is_table]
+    tables = [reading for reading in map(read, map(Dialect, candidates)) if reading and reading.is_table]
     if settings.columns:
         tables = [table for table in tables if len(table.header.fields) == len(settings.columns)]
     if not tables:
-        return _read(file, texts, settings.delimiter or ",", is_whole, may_have_titles=False)
+        return read(Dialect(settings.delimiter or ","), may_have_titles=False)
     best, *others = sorted(tables, key=lambda table: -len(table.fitting))
     if others and len(others[0].fitting) == len(best.fitting):
-        both = f"{best.delimiter!r} and {others[0].delimiter!r}"
+        both = f"{best.dialect.delimiter!r} and {others[0].dialect.delimiter!r}"
         raise file.fault(f"the delimiter is ambiguous: both {both} fit. Set input.delimiter", 0)
     return best
 
 
-def _read(
-    file: InputFile, texts: list[str], delimiter: str, is_whole: bool, *, may_have_titles: bool = True
-) -> _Reading | None:
-    rows = _parse(file, texts, delimiter, is_whole)
-    if not rows:
-        return None
-    index = 0
-    if may_have_titles and not (file.settings.header_row or file.settings.columns):
-        index = next((index for index, row in enumerate(rows[: _MAX_TITLES + 1]) if any(row.fields[1:])), 0)
-    return _Reading(delimiter, rows[:index], rows[index], rows[index + 1 :])
+def _are_spaced(rows: list[_Row]) -> bool:
+    later_fields = [field for row in rows for field in row.fields[1:] if field]
+    return bool(later_fields) and all(field.startswith(" ") for field in later_fields)
 
 
-def _parse(file: InputFile, texts: list[str], delimiter: str, is_whole: bool) -> list[_Row]:
+def _parse(texts: list[str], dialect: Dialect, is_whole: bool) -> list[_Row]:
+    """Leaves out blank rows, and a last one that may be cut short."""
     rows: list[_Row] = []
-    reader, line = csv.reader(texts, delimiter=delimiter), 0
+    reader, line = dialect.reader(texts), 0
     while line < len(texts):
         try:
             fields = next(reader)
         except csv.Error:
-            if not rows and len(texts) == 1:
-                raise file.fault(r"its lines end in a lone \r. Save it with \n or \r\n line ends", 0) from None
             fields = [texts[line]]
-        if texts[line].strip(f"{delimiter} \t\r\n") and (is_whole or reader.line_num < len(texts)):
+        if texts[line].strip(f"{dialect.delimiter} \t\r\n") and (is_whole or reader.line_num < len(texts)):
             rows.append(_Row(line, reader.line_num, fields))
         line = reader.line_num
     return rows
@@ -131,24 +146,37 @@ def _doubt(reading: _Reading) -> str | None:
     if reading.body and not fitting:
         row = reading.body[0]
         widths = f"{line} has {len(header.fields)} fields and line {row.line + 1} has {len(row.fields)}"
-        return f"{widths}, with {reading.delimiter!r} as input.delimiter"
+        return f"{widths}, with {reading.dialect.delimiter!r} as input.delimiter"
     columns = list(zip(header.fields, *(row.fields for row in fitting), strict=True))
     if any(not name and any(values) for name, *values in columns[1:]):  # pandas leaves its first column unnamed
         return f"{line} leaves a column unnamed"
-    numeric = [(name, any(map(_NUMBER.fullmatch, values)) or not fitting) for name, *values in columns]
-    if any(is_numeric and name and not _NUMBER.fullmatch(name) for name, is_numeric in numeric) and fitting:
+    if rival := _header_after_gap(header, fitting):
+        return f"it could be {line} or line {rival.line + 1}"
+    if any(name and not _is_number(name) and any(map(_is_number, values)) for name, *values in columns):
         return None
-    if number := next(filter(_NUMBER.fullmatch, header.fields), None):
+    if number := next(filter(_is_number, header.fields), None):
         return f"{line} holds the value {number!r}, and so looks like data"
-    if reading.titles:
-        last = reading.titles[-1]
-        if last.next_line == header.line and not (len(reading.titles) == 1 and len(last.fields) > 1 < len(columns) - 1):
-            return f"it could be line {reading.titles[0].line + 1} or {line}"
+    if reading.titles and not _is_plainly_title(reading.titles[-1], header):
+        return f"it could be line {reading.titles[0].line + 1} or {line}"
     return None
 
 
+def _header_after_gap(header: _Row, rows: list[_Row]) -> _Row | None:
+    """A row of words that follows a blank one and stands over numbers: what came before may be a preamble."""
+    pairs = enumerate(pairwise([header, *rows[:_MAX_TITLES]]))
+    at = next((at for at, (above, row) in pairs if above.next_line < row.line), len(rows))
+    has_numbers = [any(map(_is_number, row.fields)) for row in rows[at:]]
+    is_header = len(has_numbers) > 1 and not has_numbers[0] and all(has_numbers[1:]) and all(rows[at].fields)
+    return rows[at] if is_header else None
+
+
+def _is_plainly_title(title: _Row, header: _Row) -> bool:
+    is_padded = len(title.fields) == len(header.fields) > 2
+    return is_padded or title.next_line < header.line or title.fields[0] == "sep="
+
+
 def _names(file: InputFile, reading: _Reading, offset: int) -> list[str]:
-    names = list(reading.header.fields)
+    names = [name.strip() for name in reading.header.fields]
     if "\0" in "".join(names):
         raise file.fault("its header holds NUL characters. Set input.encoding, perhaps to utf-16-le", offset)
     while len(names) > 1 and not names[-1] and not any(row.fields[len(names) - 1] for row in reading.fitting):

@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from kubereduce_worker.inputs.blocks import Block, Integers, TableBlock, Unreadable, around_faults
-from kubereduce_worker.inputs.formats.csv.layout import Layout, split_fields
+from kubereduce_worker.inputs.formats.csv.layout import Layout
 from kubereduce_worker.inputs.formats.lines import CR, LF, Lines
 
 _BOM = "\ufeff".encode()
 
 
 def parse_rows(path: str, rows: Lines, layout: Layout) -> Iterator[Block | Unreadable]:
-    kept = _not_blank(rows, layout.delimiter)
+    kept = _not_blank(rows, layout.dialect.delimiter)
     if not len(kept):
         return iter(())
     faults: dict[int, Unreadable] = {}
@@ -41,14 +41,14 @@ def _not_blank(rows: Lines, delimiter: str) -> Integers:
 def _parse_in_bulk(rows: Lines, kept: Integers, layout: Layout) -> pa.RecordBatch | None:
     """None if any row is bad, or is one that Arrow would read in its own way."""
     data = rows.data if len(kept) == len(rows) else rows.only(kept)
-    if rows.faults or data.startswith(_BOM) or _has_lone_return(data):
+    if rows.faults or layout.dialect.is_spaced or data.startswith(_BOM) or _has_lone_return(data):
         return None
     numbers = [str(number) for number in range(layout.width)]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=layout.dialect.delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
@@ -75,7 +75,7 @@ def _parse_singly(
     table, faults = [], {}
     for place, index in enumerate(kept.tolist()):
         try:
-            fields = split_fields(rows.text(index), layout.delimiter)
+            fields = layout.dialect.split(rows.text(index))
             problem = _misfit(fields, layout)
         except csv.Error:
             fields, problem = [], r"the row holds a lone \r. Put its field in quotes, or end lines with \n or \r\n"
@@ -89,7 +89,8 @@ def _parse_singly(
 def _misfit(fields: list[str], layout: Layout) -> str | None:
     if len(fields) != layout.width:
         advice = "Put quotes around a field that holds it, or check input.delimiter, input.headerRow and input.columns"
-        return f"the row has {len(fields)} fields in place of {layout.width}, split at {layout.delimiter!r}. {advice}"
+        widths = f"the row's width is {len(fields)} in place of {layout.width}"
+        return f"{widths}, with the delimiter {layout.dialect.delimiter!r}. {advice}"
     if any(fields[len(layout.names) :]):
         return "the row has a value in a column with no name. Name every column with input.columns and input.headerRow"
     return None

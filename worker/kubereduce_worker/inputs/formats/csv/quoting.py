@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kubereduce_worker.inputs.blocks import Integers
+from kubereduce_worker.inputs.formats.csv.layout import Dialect
 from kubereduce_worker.inputs.formats.lines import CR, LF, Lines
 
-_QUOTE = ord('"')
+_QUOTE, _SPACE = b'" '
 
 
 class Quoting(NamedTuple):
@@ -23,17 +24,21 @@ class Quoting(NamedTuple):
     """The lines in which text follows a closing quote."""
 
 
-def scan(lines: Lines, delimiter: str, *, inside: bool) -> Quoting:
+def scan(lines: Lines, dialect: Dialect, *, inside: bool) -> Quoting:
     """`inside` is the state at the start of the first line."""
     if b'"' not in lines.data:
         return Quoting(np.full(len(lines), inside), np.empty(0, np.int64))
-    codes, separator = lines.codes, ord(delimiter)
+    codes, separator = lines.codes, ord(dialect.delimiter)
     quotes = np.flatnonzero(codes == _QUOTE)
     gaps = np.flatnonzero(np.diff(quotes) > 1)
     starts, ends = np.append(quotes[0], quotes[gaps + 1]), np.append(quotes[gaps], quotes[-1]) + 1
 
-    before = codes[starts - 1]
-    starts_field = (before == separator) | (before == LF) | (starts == 0)
+    previous = starts - 1
+    if dialect.is_spaced:
+        solid = np.append(-1, np.flatnonzero(codes != _SPACE))
+        previous = solid[np.searchsorted(solid, starts) - 1]
+    before = codes[previous]
+    starts_field = (before == separator) | (before == LF) | (previous < 0)
     odd = ((ends - starts) & 1).astype(bool)
     flips = np.cumsum(odd & starts_field) + inside
     flips_at_last_reset = np.maximum.accumulate(flips * (odd & ~starts_field))

@@ -24,7 +24,7 @@ def read_csv(source: Source) -> Iterator[Block | Unreadable]:
     if start:
         blocks = read_lines(source, row_start_near(source, layout, start), END_OF_FILE)
     blocks = (lines.starting_in(layout.first_row, END_OF_FILE) for lines in blocks)
-    for gathered in gather_rows(file, blocks, layout.delimiter, end):
+    for gathered in gather_rows(file, blocks, layout.dialect, end):
         rows = gathered.starting_in(start, end)
         if len(rows):
             check_long_row(source, layout, *rows.offsets[-2:].tolist())

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from kubereduce_api.limits import KIB, MIB
+from kubereduce_worker.inputs.blocks import Integers
 from kubereduce_worker.inputs.files import InputFile
-from kubereduce_worker.inputs.formats.csv.layout import Layout, split_fields
+from kubereduce_worker.inputs.formats.csv.layout import Dialect, Layout
 from kubereduce_worker.inputs.formats.csv.quoting import scan
 from kubereduce_worker.inputs.formats.lines import Lines, read_lines
 from kubereduce_worker.inputs.source import Source
@@ -17,14 +18,14 @@ _ROWS_TO_JUDGE = 200
 _QUOTE_ADVICE = 'Put the whole field in quotes, and write each quote inside it as ""'
 
 
-def gather_rows(file: InputFile, blocks: Iterable[Lines], delimiter: str, end: int) -> Iterator[Lines]:
+def gather_rows(file: InputFile, blocks: Iterable[Lines], dialect: Dialect, end: int) -> Iterator[Lines]:
     """The rows that start before `end`, of lines whose first one starts a row."""
     unfinished: list[Lines] = []
     open_after, broken = [], []
     for lines in blocks:
         if not len(lines):
             continue
-        quoting = scan(lines, delimiter, inside=bool(unfinished))
+        quoting = scan(lines, dialect, inside=bool(unfinished))
         broken.append(quoting.broken + sum(map(len, unfinished)))
         unfinished.append(lines)
         open_after.append(quoting.open_after)
@@ -47,7 +48,7 @@ def gather_rows(file: InputFile, blocks: Iterable[Lines], delimiter: str, end: i
         yield _as_rows(file, lines, np.array([0, len(lines)]), np.array([0]), end)
 
 
-def _as_rows(file: InputFile, lines: Lines, firsts: np.ndarray, broken: np.ndarray, end: int) -> Lines:
+def _as_rows(file: InputFile, lines: Lines, firsts: Integers, broken: Integers, end: int) -> Lines:
     """`firsts` are the lines that start rows, and `broken` those with a fault in their quotes."""
     rows = Lines(lines.data, lines.bounds[firsts], lines.offsets[firsts])
     for line, fault in lines.faults.items():
@@ -76,7 +77,7 @@ def row_start_near(source: Source, layout: Layout, position: int) -> int:
         if not blocks:
             continue
         lines = Lines.join(blocks)
-        outside, inside = (scan(lines, layout.delimiter, inside=state).open_after for state in (False, True))
+        outside, inside = (scan(lines, layout.dialect, inside=state).open_after for state in (False, True))
         ends = np.flatnonzero(~outside & ~inside)
         if not len(ends) and distance >= LONG_ROW_BYTES and inside.all() and _reads_as_rows(lines, layout):
             ends = np.flatnonzero(~outside)
@@ -87,7 +88,7 @@ def row_start_near(source: Source, layout: Layout, position: int) -> int:
 
 def _reads_as_rows(lines: Lines, layout: Layout) -> bool:
     texts = [lines.text(index) for index in range(0, len(lines), max(1, len(lines) // _ROWS_TO_JUDGE))]
-    widths = [len(split_fields(text.strip("\r\n").replace("\r", " "), layout.delimiter)) for text in texts]
+    widths = [len(layout.dialect.split(text.replace("\r", ""))) for text in texts]
     return 2 * widths.count(layout.width) > len(widths) - widths.count(0)
 
 
