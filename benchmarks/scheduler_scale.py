@@ -1,12 +1,13 @@
 """The paper's largest job, with tasks that only wait: `python -m benchmarks.scheduler_scale [--scale 0.1]`.
 
 This process is the operator: its real controller, reconciler, scheduler and HTTP coordinator, over an API server that
-is a dict. A second process holds all the pods, each a real agent on its own connections. One attempt in a hundred fails.
+is a dict. A second process holds all the pods, each with the real agent. One attempt in a hundred fails.
 """
 
 import argparse
 import asyncio
 import json
+import logging
 import multiprocessing
 import resource
 import socket
@@ -200,7 +201,7 @@ async def run_operator(channel, listener, url, options):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the tasks and the workers")
-    parser.add_argument("--task-seconds", type=float, default=3, help="the mean time of a task")
+    parser.add_argument("--task-seconds", type=float, default=2, help="the mean time of a task")
     options = parser.parse_args()
     options.maps, options.reducers, options.workers = (round(n * options.scale) for n in (MAPS, REDUCERS, WORKERS))
     return options
@@ -208,6 +209,7 @@ def parse_options():
 
 def main():
     options = parse_options()
+    logging.disable(logging.WARNING)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
@@ -226,7 +228,7 @@ def main():
     rows = {
         "Job": f"{status['phase']}: {status['maps']} maps, {status['reduces']} reduces, {options.workers} workers",
         "Time": f"{seconds:.0f} s, with tasks of {options.task_seconds:g} s",
-        "Operator CPU": f"{cpu:.0f} s, {cpu / seconds:.0%} of one core, {1000 * cpu / options.maps:.2f} ms for each map",
+        "Operator CPU": f"{cpu:.0f} s, {cpu / seconds:.0%} of one core, {1000 * cpu / options.maps:.2f} ms a map",
         "Operator memory": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB at most",
         "Wait between maps": f"{1000 * results.get():.0f} ms on average",
         "Status size": f"{max(size for _, size in api.writes) / 1000:.0f} KB at most",

@@ -10,6 +10,10 @@ from kubereduce_api.model import Model
 from kubereduce_api.tasks import Assignment, AttemptRef, Outcome, Progress
 
 PROTOCOL = 1
+OTHER_PROTOCOL = (
+    f"the job's workers do not speak this operator's protocol {PROTOCOL}: "
+    "use an image built on the operator's version of kubereduce, and create the job again"
+)
 
 MAX_HEARTBEAT_BYTES = 8 * limits.MIB
 MAX_SLOTS = 512

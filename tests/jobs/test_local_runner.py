@@ -226,7 +226,7 @@ def test_chosen_tasks_write_only_to_the_sandbox(job, tmp_path, task, written):
     chosen = job().model_copy(update={"sandbox": str(tmp_path / "sandbox")})
     assert run_job(chosen, tasks=[task], sequential=True).phase == "Succeeded"
     objects = [*Path(chosen.sandbox).glob("*/map/*"), *Path(chosen.sandbox).glob("*/reduce/*")]
-    assert sorted(path.name.partition(".")[0] for path in objects) == written
+    assert sorted({path.name.partition(".")[0] for path in objects}) == written
     assert not (tmp_path / "out").exists()
 
 

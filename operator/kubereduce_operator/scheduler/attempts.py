@@ -8,7 +8,7 @@ from kubereduce_api.tasks import SKIPPED_RECORDS, Assignment, AttemptId, Failure
 from kubereduce_operator.scheduler.backups import FAR_TOO_SLOW, Backups
 from kubereduce_operator.scheduler.history import AttemptRecord, History, Kind, State
 from kubereduce_operator.scheduler.ledger import JobFailure, TaskLedger
-from kubereduce_operator.scheduler.pods import Role, pod_size
+from kubereduce_operator.scheduler.pods import PodSize, Role, pod_size
 from kubereduce_operator.scheduler.report import Report
 from kubereduce_operator.scheduler.retries import FATAL, FREE, Retries, describe
 from kubereduce_operator.scheduler.settings import Settings
@@ -35,6 +35,13 @@ class Attempts:
         self._report = report
         self._backups: Backups | None = None
         self._last_success = 0.0
+
+    @property
+    def sizes(self) -> dict[Role, PodSize]:
+        return {
+            Role.MAP: pod_size(self.spec.map, self._settings),
+            Role.REDUCE: pod_size(self.spec.reduce, self._settings),
+        }
 
     def wake(self, worker: Worker) -> None:
         worker.has_news = True
@@ -186,8 +193,7 @@ class Attempts:
             if not self.retries.repair(tasks, outcome.damaged if outcome else []):
                 self.retries.ride_out(tasks, record.index, failure, now)
         elif reason is Reason.OUT_OF_MEMORY and self._settings.replaceable_workers:
-            size = pod_size(self.spec.map if tasks.role is Role.MAP else self.spec.reduce, self._settings)
-            memory = self.retries.raise_memory(tasks, record.ref, worker.info.memory, size)
+            memory = self.retries.raise_memory(tasks, record.ref, worker.info.memory, self.sizes[tasks.role])
             self._report.event("MemoryRaised", f"{record.task} runs again in a pod of {memory // MIB}Mi")
         elif reason in FREE:
             self.retries.ride_out(tasks, record.index, failure, now)

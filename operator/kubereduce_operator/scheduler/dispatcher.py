@@ -84,7 +84,8 @@ class Dispatcher:
         if self.scheduler.has_news(info.name):
             return True
         loop = asyncio.get_running_loop()
-        poll = self._polls[info.name] = loop.create_future()
+        poll: asyncio.Future[bool] = loop.create_future()
+        self._polls[info.name] = poll
         timer = loop.call_later(self.scheduler.poll_seconds, self._release, info.name, True)
         try:
             return await poll

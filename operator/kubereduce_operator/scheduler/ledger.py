@@ -50,6 +50,7 @@ class TaskLedger:
         """No attempt may start until this version is durable."""
         self.durable_epoch = 0
         """Zero until this scheduler's first write has shown that the job is its own."""
+        self.durable_position = self.position
         self.raise_epoch()
 
     @property

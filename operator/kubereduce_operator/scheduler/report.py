@@ -50,6 +50,14 @@ class Report:
             if summary.name in ledger.by_name:
                 ledger.by_name[summary.name].summary = summary
 
+    @property
+    def is_finished(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+    @property
+    def is_halted(self) -> bool:
+        return self.phase not in (Phase.PENDING, Phase.RUNNING)
+
     def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         self._events.append(Event(reason, redact(message)[:_MAX_EVENT_CHARS], warning))
         self._ledger.touch()

@@ -1,30 +1,25 @@
 """One job's scheduler. Every method that takes `now` is an event; none reads a clock or does I/O."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from kubereduce_api.limits import MIB
-from kubereduce_api.messages import MAX_POLL_SECONDS, PROTOCOL, Heartbeat, Reply
+from kubereduce_api.messages import MAX_POLL_SECONDS, OTHER_PROTOCOL, PROTOCOL, Heartbeat, Reply
 from kubereduce_api.reasons import Reason
 from kubereduce_api.spec import JobSpec
 from kubereduce_api.status import PODS_READY, SUSPENDED, JobStatus, Ledger, Phase, pack_records
 from kubereduce_api.tasks import Failure, StageKind
 from kubereduce_operator.scheduler.attempts import Attempts
-from kubereduce_operator.scheduler.history import WorkerRecord
+from kubereduce_operator.scheduler.crew import Crew
 from kubereduce_operator.scheduler.ledger import JobFailure, TaskLedger
-from kubereduce_operator.scheduler.pods import Demand, PodTrouble, Role, WorkerInfo, pod_size
+from kubereduce_operator.scheduler.pods import Demand, PodSize, PodTrouble, Role, WorkerInfo
 from kubereduce_operator.scheduler.report import Event, Report, shrink, tidy
 from kubereduce_operator.scheduler.settings import Settings
-from kubereduce_operator.scheduler.staffing import Staffing
-from kubereduce_operator.scheduler.stages import StageTasks
-from kubereduce_operator.scheduler.workers import Worker, key_of, ref_of
+from kubereduce_operator.scheduler.workers import ref_of
 
 _FEW_WORKERS = 32
 """With more, looking at all of them waits for the next tick."""
 _HEARTBEATS_PER_SECOND = 400
-_SMALL_STAGE_BYTES = 4 * MIB
 _ACTIVITY = {StageKind.PLAN: "Planning", StageKind.PUBLISH: "Publishing", StageKind.CLEANUP: "Removing scratch"}
 _OUTGROWN = (
     "the job's tasks and counters no longer fit in its status: "
@@ -57,33 +52,24 @@ class Scheduler:
         is_readable = stored.ledger is None or stored.ledger.protocol == PROTOCOL
         self.settings = settings
         self.image = stored.ledger.image if stored.ledger and stored.ledger.image else image
-        self.demand: list[Demand] = []
-        self.retired: set[str] = set()
-        """Workers that were told to exit, or were lost."""
         self.silent: set[str] = set()
-        """Those of them whose lease lapsed."""
+        """The retired workers whose lease lapsed."""
 
         self._owner, self._inherited = owner, stored.ledger
         self._ledger = TaskLedger(stored.ledger if is_readable else None, settings.only_tasks)
         self._report = Report(self._ledger, stored)
         self._attempts = Attempts(spec, settings, self._ledger, self._report, seed=owner)
         self.history = self._attempts.history
-        self._active: dict[str, Worker] = {}
+        self._crew = Crew(settings, self._ledger, self._report, self._attempts)
         self._trouble: PodTrouble | None = None
-        self._durable_position = self._ledger.position
         self._last_tick = now
 
-        # A predecessor's attempts are unknown until their workers call, and may run for one more lease if they do not.
-        has_survivors = stored.ledger is not None and not stored.finished
-        self._resume_at = (
-            now + settings.takeover_seconds if has_survivors and stored.phase is not Phase.SUSPENDED else 0
-        )
-        self._survivors_until = now + settings.lease_seconds if has_survivors else 0
-        if has_survivors:
+        if stored.ledger and not stored.finished:
+            self._crew.expect_survivors(now)
             self._report.event("TookOver", "a new operator goes on from the status")
             self._report.drop_condition(PODS_READY)
         if not is_readable:
-            self._end_in_failure(_other_protocol(), now)
+            self._end_in_failure(JobFailure(Reason.INVALID_JOB, OTHER_PROTOCOL), now)
         self.update_spec(spec, now)
 
     @property
@@ -91,8 +77,21 @@ class Scheduler:
         return self._attempts.spec
 
     @property
+    def sizes(self) -> dict[Role, PodSize]:
+        return self._attempts.sizes
+
+    @property
+    def demand(self) -> list[Demand]:
+        return self._crew.demand
+
+    @property
+    def retired(self) -> set[str]:
+        """The workers that were told to exit, or were lost."""
+        return self._crew.retired
+
+    @property
     def finished(self) -> bool:
-        return self._report.phase in (Phase.SUCCEEDED, Phase.FAILED)
+        return self._report.is_finished
 
     @property
     def suspended(self) -> bool:
@@ -106,7 +105,6 @@ class Scheduler:
 
     def update_spec(self, spec: JobSpec, now: float) -> None:
         self._attempts.spec = spec
-        self.sizes = {Role.MAP: pod_size(spec.map, self.settings), Role.REDUCE: pod_size(spec.reduce, self.settings)}
         with self._event(now):
             if self.finished or self.publishing:
                 return
@@ -118,7 +116,7 @@ class Scheduler:
                 self._report.started = now
 
     def set_pod_trouble(self, trouble: PodTrouble | None, now: float) -> None:
-        if self.finished or self.suspended or trouble == self._trouble:
+        if self._report.is_halted or trouble == self._trouble:
             return
         with self._event(now):
             previous, self._trouble = self._trouble, trouble
@@ -140,7 +138,7 @@ class Scheduler:
         worker = self._attempts.workers.get(name)
         if worker and (not worker.is_retired or (stopped and worker.stopping)):
             with self._event(now):
-                self._lose(worker, Failure(reason=reason, message=tidy(message)), now, stopped=stopped)
+                self._crew.lose(worker, Failure(reason=reason, message=tidy(message)), now, stopped=stopped)
 
     def fail(self, reason: Reason, message: str, now: float) -> None:
         with self._event(now):
@@ -151,14 +149,14 @@ class Scheduler:
         was_deaf = now - self._last_tick > self.settings.lease_seconds / 3
         self._last_tick = now
         with self._event(now):
-            for worker in list(self._active.values()):
+            for worker in list(self._crew.active.values()):
                 if was_deaf:
                     worker.lease_end = now + self.settings.lease_seconds
                 elif worker.lease_end < now:
                     self.silent.add(worker.info.name)
                     message = f"{worker.info.name} was silent for {self.settings.lease_seconds:g} seconds"
-                    self._lose(worker, Failure(reason=Reason.WORKER_LOST, message=message), now, stopped=True)
-            if not self.finished and not self.suspended:
+                    self._crew.lose(worker, Failure(reason=Reason.WORKER_LOST, message=message), now, stopped=True)
+            if not self._report.is_halted:
                 self._check_time_limits(now)
             if tasks := self._ledger.current:
                 self._attempts.backups(tasks).review(now, enabled=self.spec.backup_tasks)
@@ -168,7 +166,7 @@ class Scheduler:
     def heartbeat(self, info: WorkerInfo, beat: Heartbeat, now: float) -> bool:
         """Returns false for a heartbeat that a later one has overtaken, which needs no reply."""
         is_new = info.name not in self._attempts.workers
-        worker = self._join(info, beat.slots, now) if is_new else self._attempts.workers[info.name]
+        worker = self._crew.join(info, beat.slots, now) if is_new else self._attempts.workers[info.name]
         if beat.sequence <= worker.sequence:
             return False
         worker.sequence = beat.sequence
@@ -177,14 +175,14 @@ class Scheduler:
         if not worker.is_retired:
             worker.lease_end = now + self.settings.lease_seconds
         has_news = is_new or beat.leaving or bool(beat.outcomes or worker.stopping)
-        with self._event(now, rebalance=has_news and len(self._active) <= _FEW_WORKERS):
+        with self._event(now, rebalance=has_news and len(self._crew.active) <= _FEW_WORKERS):
             if beat.protocol != PROTOCOL:
-                raise _other_protocol()
+                raise JobFailure(Reason.INVALID_JOB, OTHER_PROTOCOL)
             self._attempts.follow(worker, beat, now, may_adopt=not worker.is_retired and not self.suspended)
             if beat.leaving:
                 failure = Failure(reason=Reason.WORKER_LOST, message=f"{info.name} was told to stop")
-                self._lose(worker, failure, now, stopped=True)
-            self._offer(worker, now)
+                self._crew.lose(worker, failure, now, stopped=True)
+            self._crew.offer(worker, now)
         if worker.is_retired and worker.may_exit(self._ledger.durable):
             self._attempts.wake(worker)
         return True
@@ -217,7 +215,7 @@ class Scheduler:
 
     @property
     def poll_seconds(self) -> float:
-        return min(MAX_POLL_SECONDS, max(self.settings.poll_seconds, len(self._active) / _HEARTBEATS_PER_SECOND))
+        return min(MAX_POLL_SECONDS, max(self.settings.poll_seconds, len(self._crew.active) / _HEARTBEATS_PER_SECOND))
 
     # The status
 
@@ -257,7 +255,7 @@ class Scheduler:
 
     def written(self, write: Write, now: float) -> None:
         ledger = self._ledger
-        ledger.durable, ledger.durable_epoch, self._durable_position = write.version, write.epoch, write.position
+        ledger.durable, ledger.durable_epoch, ledger.durable_position = write.version, write.epoch, write.position
         with self._event(now):
             if self.is_over:
                 self._attempts.woken.update(self._attempts.workers)
@@ -277,7 +275,7 @@ class Scheduler:
         if self._trouble:
             return tidy(self._trouble.message)
         tasks = self._ledger.current
-        if tasks is None or not self._active:
+        if tasks is None or not self._crew.active:
             return "Waiting for a worker to start"
         return _ACTIVITY.get(tasks.stage.kind, f"Running {tasks.name}")
 
@@ -292,7 +290,7 @@ class Scheduler:
             self._end_in_failure(failure, now)
         self._advance(now)
         if rebalance:
-            self._rebalance(now)
+            self._crew.rebalance(now, is_crowded=self._trouble is not None and not self._trouble.fatal)
 
     def _advance(self, now: float) -> None:
         tasks = self._ledger.current
@@ -344,100 +342,3 @@ class Scheduler:
             is_working = any(tasks.live for tasks in self._ledger.stages)
             retries = self._attempts.retries
             retries.check_patience(Reason.POD_CANNOT_START, self._trouble.message, now, is_working=is_working)
-
-    def _join(self, info: WorkerInfo, slots: int, now: float) -> Worker:
-        record = self.history.workers[info.name] = WorkerRecord(*info, slots=slots, joined=now)
-        worker = self._active[info.name] = self._attempts.workers[info.name] = Worker(info, record)
-        return worker
-
-    def _retire(self, worker: Worker, now: float) -> None:
-        worker.record.left = now
-        del self._active[worker.info.name]
-        self.retired.add(worker.info.name)
-        self._attempts.wake(worker)
-
-    def _lose(self, worker: Worker, failure: Failure, now: float, *, stopped: bool) -> None:
-        if stopped:
-            worker.stopping.clear()
-        if worker.is_retired:
-            return
-        self._retire(worker, now)
-        if self.finished or self.suspended:
-            return
-        lost = list(worker.attempts.values())
-        worker.record.problem, worker.record.reason = failure.message, failure.reason
-        worker.record.lost_tasks = [record.task for record in lost]
-        for record in lost:
-            if not stopped:
-                worker.stopping[key_of(record)] = worker.lease_end
-            self._attempts.fail(record, failure, now)
-
-    def _may_start(self, tasks: StageTasks, now: float) -> bool:
-        if self.finished or self.suspended or not self._ledger.is_open or now < self._resume_at:
-            return False
-        if not tasks.is_final:
-            return True
-        # A second publisher must not overlap the first, and an attempt that outlives clean-up would leave scratch.
-        is_cleanup = tasks.stage.kind is StageKind.CLEANUP
-        if now < self._survivors_until and (is_cleanup or (self._inherited and self._inherited.publishing)):
-            return False
-        stopping = (entry for worker in self._attempts.workers.values() for entry in worker.stopping.items())
-        return self.publishing and not any(
-            now < until and (is_cleanup or key[0] == tasks.name) for key, until in stopping
-        )
-
-    def _offer(self, worker: Worker, now: float) -> None:
-        tasks = self._ledger.current
-        if tasks is None or not worker.free_slots or worker.resting or worker.is_benched or worker.is_retired:
-            return
-        backups = self._attempts.backups(tasks)
-        if not (tasks.waiting or backups.wanted) or not worker.serves(tasks) or not self._may_start(tasks, now):
-            return
-        while worker.free_slots:
-            index = backups.next_for(worker, self._active.values())
-            if index is None and (index := tasks.next_for(worker.info, now)) is None:
-                return
-            self._attempts.start(worker, tasks, index, now)
-
-    def _rebalance(self, now: float) -> None:
-        """Hands out waiting tasks, lets idle pods go, and works out the demand."""
-        recruits: list[Demand] = []
-        surplus = list(self._active.values())
-        if not self.finished and not self.suspended:
-            staffing = self._staffing(now)
-            recruits = staffing.recruit()
-            # Tasks spread over the emptiest workers first.
-            for worker in sorted((w for w in self._active.values() if w.free_slots), key=lambda w: len(w.attempts)):
-                self._offer(worker, now)
-            surplus = staffing.surplus(is_recruiting=bool(recruits))
-        for worker in surplus:
-            if worker.may_exit(self._ledger.durable):
-                self._retire(worker, now)
-
-        pods = Counter({(demand.role, demand.memory): demand.pods for demand in recruits})
-        if not self.finished:
-            pods.update((worker.info.role or Role.MAP, worker.info.memory) for worker in self._active.values())
-        self.demand = [Demand(role, memory, count) for (role, memory), count in sorted(pods.items())]
-
-    def _staffing(self, now: float) -> Staffing:
-        # A stage's pods are not asked for until the stages before it are durable.
-        position = min(self._ledger.position, self._durable_position, len(self._ledger.stages) - 1)
-        tasks, before = self._ledger.stages[position], self._ledger.stages[position - 1]
-        is_small = before.counters.get(f"{before.name}.output_bytes", _SMALL_STAGE_BYTES) < _SMALL_STAGE_BYTES
-        is_young = tasks.started is None or now - tasks.started < self.settings.small_stage_seconds
-        return Staffing(
-            workers=self._active.values(),
-            sizes=self.sizes,
-            stages=self._ledger.stages[position:],
-            backups=list(self._attempts.backups(tasks).wanted) if tasks is self._ledger.current else [],
-            keeps_spares=self.spec.backup_tasks and tasks.stage.tasks > 1,
-            one_pod_will_do=is_small and is_young and not tasks.memory,
-            is_crowded=self._trouble is not None and not self._trouble.fatal,
-        )
-
-
-def _other_protocol() -> JobFailure:
-    advice = "use an image built on the operator's version of kubereduce, and create the job again"
-    return JobFailure(
-        Reason.INVALID_JOB, f"the job's workers do not speak this operator's protocol {PROTOCOL}: {advice}"
-    )

@@ -23,8 +23,6 @@ class Staffing:
     """The tasks that wait for a backup."""
     keeps_spares: bool
     one_pod_will_do: bool
-    is_crowded: bool
-    """Pods are waiting for a quota or for room, which idle ones may be taking up."""
 
     def recruit(self) -> list[Demand]:
         """The pods to add. Rests the workers that stand in their way, or that are more than the job may have."""
@@ -61,8 +59,8 @@ class Staffing:
             missing[memory] = ceil(count / size.slots)
         return missing
 
-    def surplus(self, *, is_recruiting: bool) -> list[Worker]:
-        """The idle pods that the job has no use for."""
+    def surplus(self, *, must_make_room: bool) -> list[Worker]:
+        """The idle pods that the job has no use for, or all of them if needed ones wait for a quota or a node."""
         pods = [worker for worker in self.workers if worker.info.role is not None]
         unwanted = [worker for worker in pods if worker.is_idle and (worker.is_benched or worker.resting)]
         able = [worker for worker in pods if not worker.is_benched and not worker.resting]
@@ -73,7 +71,7 @@ class Staffing:
             idle = [worker for worker in crew if worker.is_idle]
             # Those that stay are the large ones, and then those that could back up a task on another node.
             idle.sort(key=lambda worker: (-worker.info.memory, worker.info.node in busy_nodes))
-            keep = 0 if self.is_crowded and is_recruiting else self._idle_to_keep(role, len(crew) - len(idle))
+            keep = 0 if must_make_room else self._idle_to_keep(role, len(crew) - len(idle))
             unwanted += idle[keep:]
         return unwanted
 
