@@ -79,10 +79,10 @@ class ApiServer:
         return self.job
 
     async def patch(self, path, changes):
-        raise RuntimeError(f"{path} did not exit when it was told to")
+        raise SystemExit(f"{path} did not exit when it was told to")
 
     async def delete(self, path, uid):
-        raise RuntimeError(f"{path} was taken for lost, so this machine is too busy to measure on")
+        raise SystemExit("A pod missed its lease: this needs two free cores, or a larger --task-seconds")
 
     def set_state(self, name, phase, state):
         pod = self.pods[name]
@@ -170,6 +170,7 @@ async def run_pods(channel, url, options, results):
 
 
 def pods_process(*arguments):
+    logging.disable(logging.WARNING)
     asyncio.run(run_pods(*arguments))
 
 
