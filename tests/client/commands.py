@@ -3,6 +3,7 @@
 import os
 import pty
 import select
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,11 @@ def kubereduce(*arguments, expect=0, program="kubereduce", env=None, input=""):
     return done
 
 
+def _heed_ctrl_c():
+    """A test run in the background inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Terminal:
     """A command on a pseudo-terminal. `screen` is all that it has written."""
 
@@ -25,7 +31,8 @@ class Terminal:
         self._terminal, device = pty.openpty()
         settings = os.environ | {"TERM": "xterm", "COLUMNS": "120"} | (env or {})
         command = [BIN / "kubereduce", *map(str, arguments)]
-        self.process = subprocess.Popen(command, stdin=device, stdout=device, stderr=device, env=settings)
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
+        self.process = subprocess.Popen(command, env=settings, preexec_fn=_heed_ctrl_c, **streams)
         os.close(device)
         self._written = b""
         self._seen = 0

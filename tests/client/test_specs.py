@@ -1,5 +1,6 @@
 """Manifests, job files and settings, up to the point where a job would start."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,8 @@ def refusal(text=MANIFEST, *settings):
         ("  skipBadRecords: 5", "spec.skipBadRecords: must hold fields (max), not 5"),
         ("  map: {maxMemory: 4GB}", "spec.map.maxMemory: '4GB' is not a quantity"),
         ("  output: {path: other}", "job.yaml:14: `output` is already set on line 12"),
+        ("  reducers:\xa03\n  image: a", "replace the no-break spaces"),
+        ("```", "remove the ``` lines"),
         ("\treducers: 3", "replace the tabs"),
         ("  files: {a: *.txt}", "put quotes around a value that starts with *"),
         ("   reducers: 3", "job.yaml:14: while parsing a block mapping"),
@@ -108,6 +111,12 @@ def test_a_misshapen_manifest_gets_one_message(old, new, message):
 )
 def test_a_manifest_reads_the_same_however_it_was_saved(saved):
     assert spec(saved) == spec(MANIFEST)
+
+
+def test_json_may_have_tabs_and_escaped_emoji():
+    manifest = yaml.safe_load(f"{MANIFEST}  params: {{mood: 🙂}}")
+    assert spec(json.dumps(manifest, indent="\t")).params == {"mood": "🙂"}
+    assert "not UTF-8 text" in refusal(MANIFEST, "params.name=caf\udce9")
 
 
 def test_dates_and_times_are_strings_as_on_a_cluster():

@@ -12,6 +12,8 @@ from kubereduce.specs.fields import FieldPath
 _TAG = "tag:yaml.org,2002:"
 _BASE_60 = re.compile(r"[-+]?[0-9_]+(:[0-9]+)+(\.[0-9_]*)?")
 _HINTS = {
+    "\xa0": "replace the no-break spaces, which come from copying a web page, with plain ones",
+    "character '`'": "remove the ``` lines",
     "character '\\t'": "YAML is indented with spaces: replace the tabs",
     "alias": "put quotes around a value that starts with * or &",
     "mapping values are not allowed": "check the indentation, and put quotes around a value that holds ': '",
@@ -26,6 +28,10 @@ class _Loader(yaml.SafeLoader):
         if kind is yaml.ScalarNode and (tag in (f"{_TAG}timestamp", f"{_TAG}value") or _BASE_60.fullmatch(value)):
             return f"{_TAG}str"
         return tag
+
+    def construct_scalar(self, node: Any) -> Any:
+        """JSON escapes a character such as an emoji as two halves."""
+        return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16")
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """Refuses a repeated key, whose first value would otherwise be dropped in silence."""
@@ -93,7 +99,8 @@ def read_documents(source: str, content: bytes) -> list[Document]:
     """The documents that are not empty."""
     documents = []
     try:
-        loader = _Loader(content)
+        # JSON may be indented with tabs, and holds none elsewhere.
+        loader = _Loader(content.replace(b"\t", b" ") if content.lstrip().startswith(b"{") else content)
         while loader.check_node():
             root = loader.get_node()
             documents.append(Document(source, loader.construct_document(root), root))
@@ -108,10 +115,11 @@ def read_documents(source: str, content: bytes) -> list[Document]:
 
 def _describe(source: str, error: yaml.MarkedYAMLError) -> str:
     problem = ", ".join(filter(None, [error.context, error.problem]))
-    hint = next((hint for sign, hint in _HINTS.items() if sign in problem), None)
-    if not hint and error.context:
-        hint = "check the indentation, quotes and brackets here and on the lines above"
     mark = error.problem_mark
     if not mark:
         return f"{source}: {problem}"
+    evidence = problem + ("\xa0" if "\xa0" in (mark.buffer or "") else "")
+    hint = next((hint for sign, hint in _HINTS.items() if sign in evidence), None)
+    if not hint and error.context:
+        hint = "check the indentation, quotes and brackets here and on the lines above"
     return f"{source}:{mark.line + 1}: {problem}{f': {hint}' if hint else ''}\n{mark.get_snippet() or ''}".rstrip()

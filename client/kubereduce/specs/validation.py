@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, PydanticSerializationError
 
 from kubereduce.errors import SpecError
 from kubereduce.specs.fields import FieldPath, alternatives, child, fields_of, is_text, suggest, unknown_field
@@ -25,7 +25,11 @@ _MISSING = {
 def validate(spec: dict[str, Any], place: Callable[[FieldPath], str]) -> JobSpec:
     """`place` gives the words that lead up to a field's name, such as `job.yaml:7: spec.`"""
     try:
-        return JobSpec.model_validate(spec, strict=True, by_alias=True, by_name=False)
+        valid = JobSpec.model_validate(spec, strict=True, by_alias=True, by_name=False)
+        valid.model_dump_json()
+        return valid
+    except PydanticSerializationError as error:
+        raise SpecError(f"the spec holds something that is not UTF-8 text or plain data: {error}") from None
     except ValidationError as error:
         located = [(*_locate(details), details) for details in error.errors()]
     # A union fails once for each member: the deepest complaint is about the member that was meant.
