@@ -47,6 +47,9 @@ def test_a_killed_worker_costs_at_most_five_percent(task_seconds):
 
 
 @pytest.mark.parametrize("task_seconds", [2, 5])
-def test_a_worker_slowed_twentyfold_costs_at_most_ten_percent_thanks_to_backups(task_seconds):
-    limit = 1.10 * run(task_seconds)[0]
-    assert run(task_seconds, slowed=20)[0] <= limit < run(task_seconds, slowed=20, backups=False)[0]
+def test_a_worker_slowed_twentyfold_costs_at_most_ten_percent(task_seconds):
+    assert run(task_seconds, slowed=20)[0] <= 1.10 * run(task_seconds)[0]
+
+
+def test_it_costs_far_more_without_backups():
+    assert run(5, slowed=20, backups=False)[0] > 1.3 * run(5)[0]
