@@ -9,10 +9,10 @@ RUN cd /src && python -m hatchling build --target wheel
 FROM ${BASE_IMAGE}
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 
-# Pods cannot write bytecode. pip compiles what it installs, but the base image's standard library comes without it.
+# Pods cannot write bytecode. pip compiles what it installs, but the base image comes with none.
 COPY constraints.txt /usr/share/kubereduce/
-RUN pip install -r /usr/share/kubereduce/constraints.txt \
- && python -m compileall -q -j 0 -x 'site-packages|/tests?/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')" \
+RUN python -m compileall -q -j 0 -x '/tests?/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
+ && pip install -r /usr/share/kubereduce/constraints.txt \
  && echo 'kubereduce:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd
 
 # Lets an image built on this one run `pip install` without becoming root.
