@@ -101,7 +101,9 @@ def test_a_live_job_with_a_failure_a_retry_and_a_backup(page, tmp_path):
         expect(page.locator(".bar.retry", has_text="map-0.1.2, retry: succeeded")).to_be_visible()
         expect(page.locator(".bar.backup", has_text="map-5.1.2, backup: succeeded")).to_be_visible()
         expect(page.locator(".bar.cancelled", has_text="map-5.1.1")).to_be_visible()
-        expect(page.locator("#partitions figcaption")).to_contain_text(re.compile(r"skewed\s+reduce-2 is the largest"))
+        expect(page.locator("#partitions figcaption")).to_contain_text(
+            re.compile(r"skewed\s+reduce-2\s+is the largest")
+        )
         waiting = page.locator("#counters tr", has_text="waiting").locator("td")
         expect(waiting).to_have_text(["0", "+7"])
         expect(page.locator("#counters tr", has_text="<b>lines</b>").locator("td").first).to_have_text("6")

@@ -1,7 +1,7 @@
 """The page's routes. Each renders a whole document, which the browser fetches again and patches in."""
 
-import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ from aiohttp import web
 
 from kubereduce_api.status import from_timestamp
 from kubereduce_operator.scheduler import Scheduler
+from kubereduce_operator.scheduler.dispatcher import clock
 from kubereduce_operator.ui import guard
 from kubereduce_operator.ui.links import LOCAL, Links
 from kubereduce_operator.ui.rendering import Page, render
@@ -60,7 +61,7 @@ class _Pages:
         self._tallies: WeakKeyDictionary[Scheduler, Tally] = WeakKeyDictionary()
 
     async def jobs(self, request: web.Request) -> web.Response:
-        jobs, now = _active_then_newest(self._source.jobs()), time.time()
+        jobs, now = _active_then_newest(self._source.jobs()), clock()
         if len(jobs) == 1 and jobs[0].namespace is None:
             raise web.HTTPFound(Links(jobs[0]).job)
         page = Page.of(request, len(jobs), JOBS_A_PAGE)
@@ -71,10 +72,12 @@ class _Pages:
     async def job(self, request: web.Request) -> web.Response:
         job = self._find(request)
         tally = Tally()
-        if job.scheduler:
-            tally = self._tallies.setdefault(job.scheduler, tally)
-            await tally.catch_up(job.scheduler.history)
-        now, counters = time.time(), overview.counters(job)
+        if scheduler := job.scheduler:
+            tally = self._tallies.setdefault(scheduler, tally)
+            await tally.catch_up(scheduler.history)
+            if not job.status.finished:  # a stored status lags behind the history, and totals would flicker
+                job = replace(job, status=scheduler.status(clock()))
+        now, counters = clock(), overview.counters(job)
         page = Page.of(request, len(tally.workers), timeline.WORKERS_A_PAGE)
         stages = overview.stages(job, tally, counters, now)
         return self._render(
@@ -93,16 +96,16 @@ class _Pages:
     async def stage(self, request: web.Request) -> web.Response:
         job, name = self._find(request), request.match_info["stage"]
         page = Page.of(request, attempts.count_tasks(job, name), TASKS_A_PAGE)
-        tasks = attempts.of_tasks(job, name, range(page.start, page.stop), time.time())
+        tasks = attempts.of_tasks(job, name, range(page.start, page.stop), clock())
         return self._render("stage.html", job, stage=name, tasks=tasks, page=page)
 
     async def task(self, request: web.Request) -> web.Response:
         job, task = self._find(request), request.query.get("name", "").strip()
-        return self._render("task.html", job, task=task, attempts=attempts.of_task(job, task, time.time()))
+        return self._render("task.html", job, task=task, attempts=attempts.of_task(job, task, clock()))
 
     async def log(self, request: web.Request) -> web.Response:
         job, stream = self._find(request), request.query.get("stream")
-        attempt = attempts.find(job, request.match_info["attempt"], time.time())
+        attempt = attempts.find(job, request.match_info["attempt"], clock())
         try:
             lines, unavailable = await self._source.read_log(job, attempt.ref, attempt.worker), None
         except LogUnavailable as error:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kubereduce_api.reasons import Reason
 from kubereduce_api.status import StageStatus, from_timestamp
+from kubereduce_operator.scheduler import AttemptRecord
 from kubereduce_operator.ui.source import ShownJob
 from kubereduce_operator.ui.views.tally import Tally
 
@@ -82,13 +83,21 @@ def _time_from_history(row: StageRow, tally: Tally, now: float | None) -> None:
     going_until = now if status.succeeded < status.tasks else None
     row.started, row.seconds = seen.started, max(0.001, (going_until or seen.ended) - seen.started)
     row.bytes_a_second = (seen.input_bytes + row.read.provisional) / row.seconds
-    fractions: dict[int, float] = {}
-    for attempt in tally.running:
-        if attempt.stage == status.name:
-            fractions[attempt.index] = max(attempt.fraction, fractions.get(attempt.index, 0))
-    under_way = sum(fractions.values())
-    if going_until and fractions and (done := seen.succeeded + under_way):
-        row.seconds_left = max(0, status.tasks - status.succeeded - under_way) * row.seconds / done
+    running = [attempt for attempt in tally.running if attempt.stage == status.name]
+    if going_until and running:
+        row.seconds_left = _seconds_left(status, running, seen.succeeded, row.seconds, going_until)
+
+
+def _seconds_left(
+    status: StageStatus, running: list[AttemptRecord], won: int, spent: float, now: float
+) -> float | None:
+    """At the stage's pace so far, unless one task will take longer than that by itself."""
+    furthest = {attempt.index: attempt for attempt in sorted(running, key=lambda attempt: attempt.fraction)}.values()
+    under_way = sum(attempt.fraction for attempt in furthest)
+    if not won + under_way:
+        return None
+    at_pace = (status.tasks - status.succeeded - under_way) * spent / (won + under_way)
+    return max([0, at_pace, *((now - a.started) * (1 / a.fraction - 1) for a in furthest if a.fraction)])
 
 
 def _time_from_status(row: StageRow, job_ended: str | None) -> None:
