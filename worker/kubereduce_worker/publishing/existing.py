@@ -36,7 +36,8 @@ def existing_names(attempt: Attempt, *, may_exist: bool) -> list[str]:
         advice = "Choose another output.path, or set output.overwrite to true"
         raise TaskError(Reason.OUTPUT_EXISTS, f"{output} is not empty: it holds {names[0]}. {advice}")
     doomed = list(filter(_REPLACEABLE.fullmatch, names))
-    _refuse_linked_folders(output, doomed)
+    if local_path(output) is not None:
+        _refuse_linked_folders(output, doomed)
     return doomed
 
 
@@ -57,7 +58,7 @@ def is_inside(url: str, folder: str) -> bool:
 
 def _refuse_linked_folders(output: str, doomed: Sequence[str]) -> None:
     for folder in {posixpath.dirname(name) for name in doomed} - {""}:
-        if _canonical(join(output, folder)) != posixpath.normpath(join(_canonical(output), folder)):
+        if _canonical(join(output, folder)) != join(_canonical(output), folder):
             problem = (
                 f"{join(output, folder)} is reached through a link, so overwriting it would delete files elsewhere"
             )

@@ -17,6 +17,7 @@ from kubereduce_worker.outputs.shape import KEY, VALUE, Shape
 from kubereduce_worker.outputs.success import Success
 from kubereduce_worker.outputs.tables import TABLE_FORMATS, fitting, needs_rewriting, rewrite_table
 from kubereduce_worker.publishing.existing import EXTRA_FOLDERS
+from kubereduce_worker.publishing.markers import Claim
 from kubereduce_worker.storage import join
 
 T = TypeVar("T")
@@ -98,6 +99,7 @@ def _conformed(attempt: Attempt, copy: Copy, own: Shape, merged: Shape) -> Copy:
         raise ScratchDamaged([copy.winner], "is missing") from None
     rewrite_table(source, target, output, own, merged, attempt.pulse.beat)
     url = attempt.scratch.extra(attempt.ref, copy.name)
+    Claim(attempt).check_lease()  # or a stale attempt would leave this behind, after the clean-up
     attempt.store.upload(target, url)
     return _copy(attempt, url, copy.name, copy.winner)
 

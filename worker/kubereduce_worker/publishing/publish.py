@@ -25,14 +25,7 @@ def run_publish(attempt: Attempt) -> None:
     claim = Claim(attempt)
     if not is_published(attempt):
         journal = prepare_journal(attempt)
-        try:
-            claim.take()
-        finally:
-            # An attempt that was frozen as it asked for the claim may get it long after its job has ended.
-            if is_over := _has(attempt, PUBLISHED) or not _has(attempt, OWNER):
-                claim.withdraw()
-        if is_over:
-            raise TaskError(Reason.WORKER_LOST, "the job has published already, or its scratch folder was removed")
+        _take(attempt, claim)
         old_names = _check_output(attempt, claim)
         claim.check()
         attempt.store.write(join(attempt.scratch.root, JOURNAL), journal.model_dump_json().encode())
@@ -82,6 +75,17 @@ def is_published(attempt: Attempt) -> bool:
 def refuse_in_sandbox(attempt: Attempt) -> None:
     if attempt.job.sandbox:
         raise TaskError(Reason.INVALID_JOB, f"{attempt.ref.task} changes the real output, so it cannot be replayed")
+
+
+def _take(attempt: Attempt, claim: Claim) -> None:
+    if _has(attempt, JOURNAL) and not claim.is_ours and not _has(attempt, PUBLISHED):
+        problem = f"the job's claim on {attempt.job.spec.output.path} was removed while it was publishing"
+        raise TaskError(Reason.OUTPUT_EXISTS, f"{problem}: run it again, with output.overwrite set to true")
+    claim.take()
+    # An attempt that was frozen as it asked for the claim may get it long after its job has ended.
+    if _has(attempt, PUBLISHED) or not _has(attempt, OWNER):
+        claim.withdraw()
+        raise TaskError(Reason.WORKER_LOST, "the job has published already, or its scratch folder was removed")
 
 
 def _check_output(attempt: Attempt, claim: Claim) -> list[str]:
