@@ -9,7 +9,7 @@ import pytest
 
 import kubereduce
 from kubereduce_api.reasons import Reason
-from tests.support.proxy import FAULTS, FaultyProxy
+from tests.support.proxy import FAULTS, proxy_fixture  # noqa: F401
 
 WORD_COUNT = """
 def mapper(key, line):
@@ -18,13 +18,6 @@ def mapper(key, line):
 
 reducer = sum
 """
-
-
-@pytest.fixture
-def proxy(bucket, monkeypatch):
-    with FaultyProxy(bucket.store.endpoint) as proxy:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
-        yield proxy
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 FAULTS = ("refuse", "throttle", "error", "reset", "truncate", "shorten", "lose_answer")
 _ERRORS = {"throttle": (503, "SlowDown"), "error": (500, "InternalError"), "deny": (403, "AccessDenied")}
 
@@ -48,6 +50,14 @@ class FaultyProxy(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+@pytest.fixture(name="proxy")
+def proxy_fixture(bucket, monkeypatch):
+    """Sends the product's requests for `bucket` through a proxy. The test's own go straight to the store."""
+    with FaultyProxy(bucket.store.endpoint) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        yield proxy
 
 
 class _Handler(BaseHTTPRequestHandler):

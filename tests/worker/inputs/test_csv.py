@@ -72,6 +72,7 @@ def test_one_column_and_no_rows(rows):
         ("Exported,today,\n" + TABLE, "input.headerRow"),
         ("name\nSmith, Ann\nJones, Bo\n", "input.headerRow"),
         ("Sales,by city\n\ncity,amount\nRome,1\n", "line 1 or line 3"),
+        ("A long preamble\n" * 20 + "a;b\n" + "1;2\n" * 20, "line 21"),
         ("a,b,a\n1,2,3\n", "2 columns of the header are named 'a'"),
         (TABLE.replace("\n", "\r"), r"lone \r"),
         (TABLE.encode("utf-16"), "input.encoding"),

@@ -9,6 +9,7 @@ from kubereduce_api.spec import Storage
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.inputs import InputFile, plan_splits
 from kubereduce_worker.inputs.files import Settings
+from kubereduce_worker.inputs.source import CHUNK_BYTES
 from kubereduce_worker.inputs.splits import default_split_size
 from kubereduce_worker.storage import Store
 from tests.support.reading import items_of, read, records_in, saved, splits_of
@@ -78,4 +79,4 @@ def test_a_sample_is_small_repeatable_and_spread(tmp_path, layout):
 
 def test_a_compressed_file_is_sampled_from_its_beginning(tmp_path):
     path = saved(tmp_path / "a.gz", gzip.compress(b"0123456\n" * 500_000, 0))
-    assert len(records_in(items_of(splits_of(path), sample=True))) == MIB // 8
+    assert len(records_in(items_of(splits_of(path), sample=True))) == CHUNK_BYTES // 8

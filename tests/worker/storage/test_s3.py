@@ -14,19 +14,12 @@ from kubereduce_api.spec import Storage
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.inputs import read_split
 from kubereduce_worker.storage import Store, s3, traffic
-from tests.support.proxy import FAULTS, FaultyProxy
+from tests.support.proxy import FAULTS, proxy_fixture  # noqa: F401
 from tests.support.reading import items_of, read, splits_of
 from tests.support.s3 import Minio
 from tests.support.tools import require
 
 DATA = random.Random(1).randbytes(200_000)
-
-
-@pytest.fixture
-def proxy(bucket, monkeypatch):
-    with FaultyProxy(bucket.store.endpoint) as proxy:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
-        yield proxy
 
 
 @pytest.fixture
@@ -183,6 +176,19 @@ def test_missing_credentials(bucket, store, monkeypatch):
     error = failure_of(store.read, f"{bucket}/a")
     assert error.reason is Reason.STORAGE_DENIED
     assert "storage.secretName" in error.message
+
+
+@pytest.mark.parametrize(("has_token", "named"), [(True, "AWS_ROLE_ARN"), (False, "identity-token")])
+def test_an_identity_that_is_refused_or_missing(bucket, store, monkeypatch, tmp_path, has_token, named):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_ROLE_ARN", "arn:minio:iam:::role/nobody-at-all")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "identity-token"))
+    if has_token:
+        (tmp_path / "identity-token").write_text("not a token")
+    error = failure_of(store.read, f"{bucket}/a", 0, 1)
+    assert error.reason is Reason.STORAGE_DENIED
+    assert named in error.message
 
 
 def test_credentials_in_a_url_are_not_shown(bucket, store):

@@ -3,8 +3,11 @@
 import errno
 import os
 import sys
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -177,3 +180,20 @@ def test_a_missing_driver_says_what_to_install(store, monkeypatch, scheme, advic
         store.stat(f"{scheme}://bucket/a")
     assert caught.value.reason is Reason.INVALID_JOB
     assert advice in caught.value.message
+
+
+def test_a_plain_web_server(store, tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"0123456789")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        root = f"http://127.0.0.1:{server.server_port}"
+        entry = store.stat(f"{root}/a.txt")
+        assert store.read(entry.url, 2, 5, entry.version) == b"234"
+        assert store.stat(f"{root}/absent") is None
+        server.shutdown()
+
+
+@pytest.mark.parametrize("url", ["zip://a.txt::memory://b.zip", "simplecache::memory://a"])
+def test_chained_urls_are_refused(store, url):
+    with pytest.raises(TaskError, match="chains several"):
+        store.stat(url)

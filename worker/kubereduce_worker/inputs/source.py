@@ -12,10 +12,10 @@ from kubereduce_worker.storage import Range, Store, local_path
 
 T = TypeVar("T")
 
-CHUNK_BYTES = MIB
+CHUNK_BYTES = 512 * KIB  # with more, the allocator hands memory back after each block and must fault it in again
 # Chunks start at multiples of this, so that none cuts a code unit of UTF-16 or UTF-32 in two.
 _ALIGNMENT = 4
-_REQUEST_BYTES = 4 * CHUNK_BYTES
+_REQUEST_BYTES = 4 * MIB
 _OVERHANG_BYTES = 64 * KIB  # a piece's last record usually ends within this
 
 
@@ -75,6 +75,8 @@ class Source:
                 data = self._next_planned()[position - ahead :]
             else:
                 data = self.read(position, min(position + step, ahead))
+                if not data:
+                    raise self.file.fault(f"it ends at offset {position}, though its size is given as {self.file.size}")
                 step = min(4 * step, _REQUEST_BYTES)
             for first in range(0, len(data), CHUNK_BYTES):
                 chunk = data[first : first + CHUNK_BYTES]

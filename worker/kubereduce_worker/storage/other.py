@@ -38,6 +38,8 @@ class FsspecBackend:
             size = self._fs.info(path)["size"]
             stop = size if end is None else min(end, size)
             data: bytes = self._fs.cat_file(path, start=start, end=stop) if start < stop else b""
+            if len(data) == size:  # a plain web server may ignore the range
+                data = data[start:stop]
             if version is not None and _entry(url, self._fs.info(path)).version != version:
                 raise changed(url)
             if len(data) != max(0, stop - start):

@@ -54,7 +54,10 @@ class S3Backend:
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or endpoint
         if (bundle := os.environ.get("AWS_CA_BUNDLE")) and not os.path.exists(bundle):
             raise failure(Reason.INVALID_JOB, f"AWS_CA_BUNDLE names {bundle}, which does not exist")
-        self._fs = S3FileSystem(endpoint_url=endpoint, config_kwargs=dict(_CLIENT_SETTINGS), skip_instance_cache=True)
+        region = {"region_name": os.environ["AWS_REGION"]} if os.environ.get("AWS_REGION") else {}
+        self._fs = S3FileSystem(
+            endpoint_url=endpoint, client_kwargs=region, config_kwargs=dict(_CLIENT_SETTINGS), skip_instance_cache=True
+        )
         try:
             self._client = self._send("connect to", endpoint or "S3", self._fs.set_session)
         except ValueError:

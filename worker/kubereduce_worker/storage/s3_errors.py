@@ -11,10 +11,19 @@ from kubereduce_worker.storage.traffic import Transient
 
 _CREDENTIALS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; on a cluster they come from storage.secretName"
 _WRONG_CREDENTIALS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken", "InvalidTokenId")
-_PASSING_CODES = ("RequestTimeout", "IncompleteBody", "SlowDown", "InternalError", "Throttling", "BadDigest")
+_PASSING_CODES = (
+    "RequestTimeout",
+    "IncompleteBody",
+    "SlowDown",
+    "InternalError",
+    "Throttling",
+    "BadDigest",
+    "IDPCommunicationError",
+)
 _PASSING_STATUSES = (200, 408, 409, 429, 499)  # a copy can report its failure inside a 200
 _FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded")
-_NOT_SET_UP = (boto.NoCredentialsError, boto.PartialCredentialsError, boto.ProfileNotFound)
+# The only files that the client opens hold credentials, such as an identity token.
+_NOT_SET_UP = (FileNotFoundError, boto.NoCredentialsError, boto.PartialCredentialsError, boto.ProfileNotFound)
 
 FAILURES = (boto.BotoCoreError, boto.ClientError, aiohttp.ClientError, asyncio.IncompleteReadError, OSError)
 
@@ -42,6 +51,9 @@ def translate(error: Exception, action: str, url: str) -> Exception:
 def _translate_answer(error: boto.ClientError, problem: str, url: str) -> Exception:
     code, status = code_of(error), error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
     answer = f"{code}: {error.response.get('Error', {}).get('Message')}"
+    if error.operation_name.startswith("AssumeRole") and status in (400, 401, 403) and code not in _PASSING_CODES:
+        advice = "Check AWS_ROLE_ARN, the role's trust policy and the audience of the service account's token"
+        return failure(Reason.STORAGE_DENIED, f"{problem}: the identity was refused ({answer}). {advice}")
     if code == "NoSuchBucket":
         advice = "Create it, or check its name and storage.endpoint"
         return failure(Reason.INVALID_JOB, f"{problem}: the bucket {url.split('/')[2]} does not exist. {advice}")
@@ -57,6 +69,6 @@ def _translate_answer(error: boto.ClientError, problem: str, url: str) -> Except
         return failure(
             Reason.OUT_OF_DISK, f"{problem}: the store is full ({code}). Free space, or move storage.scratch"
         )
-    if status >= 500 or status in _PASSING_STATUSES or code in _PASSING_CODES:
+    if (status >= 500 and status != 501) or status in _PASSING_STATUSES or code in _PASSING_CODES:
         return Transient(answer)
     return failure(Reason.INVALID_JOB, f"{problem}: the store answered {answer}")

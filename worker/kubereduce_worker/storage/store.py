@@ -1,6 +1,7 @@
 """The one way in which a worker reaches files."""
 
 import builtins
+import re
 import tempfile
 import threading
 from collections import deque
@@ -86,6 +87,7 @@ class Store:
         """The file appears whole or not at all, and is a copy: changing it leaves the object alone."""
         entry = self.stat(url)
         if entry is None:
+            self.read(url, 0, 1)  # this can tell a missing bucket from a missing object
             raise missing(url)
 
         def fill(file: BinaryIO) -> None:
@@ -157,8 +159,9 @@ class Store:
                 "an S3 URL is s3://BUCKET/KEY: put credentials in AWS_* variables and the host in storage.endpoint"
             )
             raise failure(Reason.INVALID_JOB, message)
-        # A chained URL, such as zip://a.txt::s3://b/c.zip, names its file system at the end.
-        name = "s3" if is_s3 else f"{scheme}://{rest.partition('/')[0]}::{rest.partition('::')[2]}"
+        if "::" in scheme or re.search(r"::\w+://", rest):
+            raise failure(Reason.INVALID_JOB, f"{url} chains several file systems: give the URL of a plain file")
+        name = "s3" if is_s3 else f"{scheme}://{rest.partition('/')[0]}"
         with self._lock:
             if name not in self._remotes:
                 self._remotes[name] = self._connect_s3() if is_s3 else self._connect_other(url)

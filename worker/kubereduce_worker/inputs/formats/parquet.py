@@ -83,7 +83,7 @@ def _blocks(source: Source) -> Iterator[Block]:
         share = len(chosen) if source.is_sampling else 1
         for index in chosen:
             group, number = footer.row_group(index), first_rows[index]
-            count = min(group.num_rows * CHUNK_BYTES // max(1, group.total_byte_size), _MAX_BLOCK_ROWS) // share + 1
+            count = min(group.num_rows * MIB // max(1, group.total_byte_size), _MAX_BLOCK_ROWS) // share + 1
             batches = table.iter_batches(count, [index], columns, use_threads=False)
             for rows in islice(batches, 1 if source.is_sampling else None):
                 numbers = np.arange(number, number + len(rows))

@@ -1,4 +1,4 @@
-"""CSV: `layout` finds the delimiter and the header, `rows` finds where rows end, and `parsing` makes records."""
+"""CSV: `layout` finds the delimiter and header, `quoting` and `rows` find where rows end, and `parsing` reads them."""
 
 from kubereduce_worker.inputs.formats.csv.reader import read_csv
 

@@ -64,6 +64,8 @@ class _Reading(NamedTuple):
 
     @property
     def is_table(self) -> bool:
+        if len(self.titles) > _MAX_TITLES and len(self.fitting) < _MAX_TITLES:
+            return False
         return len(self.header.fields) > 1 and (not self.titles or 2 * len(self.fitting) > len(self.body))
 
 
@@ -100,7 +102,7 @@ def _choose(file: InputFile, texts: list[str], is_whole: bool) -> _Reading | Non
         dialect: Dialect, *, may_have_titles: bool = not (settings.header_row or settings.columns)
     ) -> _Reading | None:
         rows = _parse(texts, dialect, is_whole)
-        leading = rows[: _MAX_TITLES + 1] if may_have_titles else []
+        leading = rows if may_have_titles else []
         at = next((at for at, row in enumerate(leading) if any(row.fields[1:])), 0)
         if not dialect.is_spaced and _are_spaced(rows if settings.columns else rows[at : at + 1]):
             return read(dialect._replace(is_spaced=True), may_have_titles=may_have_titles)
@@ -147,6 +149,8 @@ def _doubt(reading: _Reading) -> str | None:
         row = reading.body[0]
         widths = f"{line} has {len(header.fields)} fields and line {row.line + 1} has {len(row.fields)}"
         return f"{widths}, with {reading.dialect.delimiter!r} as input.delimiter"
+    if len(reading.titles) > _MAX_TITLES:
+        return f"{line} looks like it, but {len(reading.titles)} rows come before"
     columns = list(zip(header.fields, *(row.fields for row in fitting), strict=True))
     if any(not name and any(values) for name, *values in columns[1:]):  # pandas leaves its first column unnamed
         return f"{line} leaves a column unnamed"

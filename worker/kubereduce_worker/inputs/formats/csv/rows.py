@@ -94,7 +94,7 @@ def _reads_as_rows(lines: Lines, layout: Layout) -> bool:
 
 def check_long_row(source: Source, layout: Layout, start: int, end: int) -> None:
     """Fails if a later task would take the inside of this row for rows."""
-    if end - start < LONG_ROW_BYTES:
+    if end - start < LONG_ROW_BYTES or source.is_sampling:
         return
     for position in range(source.piece.end, end, source.piece.size):
         if start < row_start_near(source, layout, position) < end:
