@@ -114,9 +114,8 @@ def main() -> None:
     for scenario, result in results.items():
         assert result.outcome == baseline.outcome, f"{scenario.name} changed the parts or the counters"
         cost = result.seconds - baseline.seconds
-        print(
-            f"| {scenario.name} | {result.seconds:.1f} | {cost:+.1f} s, {cost / baseline.seconds:+.1%} | {result.backups} |"
-        )
+        share = cost / baseline.seconds
+        print(f"| {scenario.name} | {result.seconds:.1f} | {cost:+.1f} s, {share:+.1%} | {result.backups} |")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from kubereduce_api.messages import MAX_HEARTBEAT_BYTES, PROTOCOL, Heartbeat, Reply
+from kubereduce_api.messages import MAX_HEARTBEAT_BYTES, OTHER_PROTOCOL, PROTOCOL, Heartbeat, Reply
 from kubereduce_api.model import Model
 from kubereduce_api.pods import HEARTBEAT_PATH, JOB_PATH, PROTOCOL_HEADER
 from kubereduce_api.reasons import Reason
@@ -20,11 +20,6 @@ from kubereduce_operator.jobs.controller import Controller
 from kubereduce_operator.jobs.reconciler import Reconciler
 from kubereduce_operator.kube.client import ApiError
 from kubereduce_operator.pods.view import PodView
-
-_OTHER_PROTOCOL = (
-    f"the job's workers do not speak this operator's protocol {PROTOCOL}: "
-    "use an image built on the operator's version of kubereduce, and create the job again"
-)
 
 
 class Coordinator:
@@ -72,8 +67,8 @@ class Coordinator:
             raise web.HTTPForbidden(text="the pod belongs to no job")
         if request.headers.get(PROTOCOL_HEADER) != str(PROTOCOL):
             if found[0].session:
-                found[0].session.fail(Reason.INVALID_JOB, _OTHER_PROTOCOL)
-            raise web.HTTPGone(text=_OTHER_PROTOCOL)
+                found[0].session.fail(Reason.INVALID_JOB, OTHER_PROTOCOL)
+            raise web.HTTPGone(text=OTHER_PROTOCOL)
         return found
 
 

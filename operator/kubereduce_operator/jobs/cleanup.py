@@ -22,6 +22,8 @@ from kubereduce_operator.scheduler import pod_size
 
 log = logging.getLogger(__name__)
 
+SCRATCH_IS_LEFT = "Scratch is left for `kubereduce clean`: %s"
+
 _STOP_SECONDS = 45
 """A pod on a node that is cut off does not go away. By this time its worker has long lost its lease."""
 _START_SECONDS = 120
@@ -49,7 +51,7 @@ async def tend(kube: Kube, pod: Object) -> None:
         return
     if worker_state(pod).get("terminated", {}).get("exitCode") != 0:
         about = {"namespace": metadata["namespace"], "pod": metadata["name"]}
-        log.warning("Scratch is left for `kubereduce clean`: %s", diagnosis.message, extra=about)
+        log.warning(SCRATCH_IS_LEFT, diagnosis.message, extra=about)
     await kube.delete(pods_path(metadata["namespace"], metadata["name"]), metadata["uid"])
 
 

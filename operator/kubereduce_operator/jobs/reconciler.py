@@ -7,13 +7,14 @@ from contextlib import suppress
 
 from kubereduce_api.status import from_timestamp
 from kubereduce_operator import metrics
-from kubereduce_operator.jobs.cleanup import clean_up
+from kubereduce_operator.jobs.cleanup import SCRATCH_IS_LEFT, clean_up
 from kubereduce_operator.jobs.fleet import Fleet
 from kubereduce_operator.jobs.resource import JobResource, Superseded
 from kubereduce_operator.jobs.services import Services
 from kubereduce_operator.jobs.session import Session
 from kubereduce_operator.kube.client import ApiError, Object
 from kubereduce_operator.pods.diagnosis import State
+from kubereduce_operator.pods.template import Refused
 from kubereduce_operator.pods.view import PodView
 from kubereduce_operator.scheduler import Scheduler
 
@@ -57,8 +58,9 @@ class Reconciler:
             self.session = None
         try:
             await clean_up(self.resource, self.fleet, self._services)
-        except Exception:
-            log.exception("Could not clean up; `kubereduce clean` removes the scratch", extra=self.resource.log_fields)
+        except Exception as error:
+            is_bug = not isinstance(error, ApiError | Refused)
+            log.warning(SCRATCH_IS_LEFT, error, exc_info=is_bug, extra=self.resource.log_fields)
         while not self.resource.is_gone:
             await self._pause(_IDLE_SECONDS)
 

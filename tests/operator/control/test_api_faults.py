@@ -1,0 +1,127 @@
+import asyncio
+
+import pytest
+
+from kubereduce_api.status import JobStatus
+from kubereduce_operator import scheduler
+from kubereduce_operator.jobs.fleet import Fleet
+from kubereduce_operator.jobs.resource import JobResource, Superseded
+from kubereduce_operator.jobs.services import Services
+from kubereduce_operator.kube.client import ApiError, jobs_path
+from kubereduce_operator.kube.events import Events
+from kubereduce_operator.kube.leadership import Leadership
+from tests.support.api_server import LOSE_ANSWER, SETTINGS, ApiServer
+
+PATH = jobs_path("team", "job")
+JOB = {
+    "metadata": {"name": "job", "namespace": "team", "uid": "1", "generation": 1},
+    "spec": {"code": {"inline": "pass"}, "input": {"paths": ["in"]}, "output": {"path": "out"}},
+}
+MINE = JobStatus(message="mine")
+
+
+def against_a_server(scenario):
+    def test():
+        async def run():
+            server = ApiServer()
+            async with server.serving() as kube:
+                await scenario(server, kube)
+
+        asyncio.run(run())
+
+    return test
+
+
+def resource_on(server, kube, body=JOB):
+    return JobResource(server.store(PATH, body), Services(kube, Events(kube), SETTINGS, scheduler.Settings()))
+
+
+def is_mine_or_new(stored):
+    return stored.message in ("", "mine")
+
+
+@against_a_server
+async def test_a_refusal_is_not_repeated(server, kube):
+    server.faults += [403, 500]
+    with pytest.raises(ApiError, match="injected"):
+        await kube.find(PATH)
+    assert list(server.faults) == [500]
+
+
+@against_a_server
+async def test_a_status_is_saved_through_errors_throttling_a_lost_answer_and_an_edit(server, kube):
+    resource = resource_on(server, kube)
+    server.faults += [500, 429, LOSE_ANSWER]
+    await resource.save(MINE, is_mine_or_new)
+    edited = server.objects[PATH] | {"metadata": JOB["metadata"] | {"generation": 2}}
+    server.store(PATH, edited | {"spec": JOB["spec"] | {"suspend": True}})
+    await resource.save(MINE.model_copy(update={"maps": "1/2"}), is_mine_or_new)
+    assert server.objects[PATH]["status"]["maps"] == "1/2"
+    assert resource.job.spec.suspend
+
+
+@against_a_server
+async def test_anothers_status_is_never_overwritten_whether_or_not_it_was_seen(server, kube):
+    for is_seen in False, True:
+        resource = resource_on(server, kube)
+        theirs = server.store(PATH, JOB | {"status": {"message": "theirs"}})
+        if is_seen:
+            resource.observe(theirs)
+        with pytest.raises(Superseded):
+            await resource.save(MINE, is_mine_or_new)
+        assert server.objects[PATH] == theirs
+
+
+@against_a_server
+async def test_a_new_job_of_the_same_name_is_left_alone(server, kube):
+    resource = resource_on(server, kube)
+    successor = server.store(PATH, JOB | {"metadata": JOB["metadata"] | {"uid": "2"}})
+    with pytest.raises(Superseded):
+        await resource.save(MINE, is_mine_or_new)
+    assert resource.is_gone
+    assert server.objects[PATH] == successor
+
+
+@against_a_server
+async def test_a_spec_that_cannot_be_read_fails_its_job_without_quoting_it(server, kube):
+    resource = resource_on(server, kube, JOB | {"spec": JOB["spec"] | {"requirements": ["--token hunter2"]}})
+    await resource.reject(resource.problem)
+    assert resource.status.condition("Failed").reason == "InvalidJob"
+    assert resource.status.message.startswith("spec.requirements.0: must be")
+    assert "hunter2" not in resource.status.model_dump_json()
+
+
+@against_a_server
+async def test_a_pod_is_created_once_when_the_answer_is_lost_and_stays_gone_after_a_late_listing(server, kube):
+    fleet = Fleet(kube, "team")
+    metadata = {"name": "pod", "namespace": "team", "uid": "1", "labels": {"kubereduce.dev/role": "map"}}
+    server.faults.append(LOSE_ANSWER)
+    await fleet.create({"metadata": metadata, "spec": {"containers": []}})
+    ((path, listed),) = server.objects.items()
+    assert list(fleet.pods) == ["pod"]
+    fleet.observe(server.store(path, listed), gone=True)
+    fleet.observe(listed)
+    assert not fleet.pods
+
+
+@against_a_server
+async def test_the_lease_has_one_holder_until_it_is_released(server, kube):
+    first, second = (Leadership(kube, "system", "lease", name, seconds=10) for name in "ab")
+    await first.acquire()
+    waiting = asyncio.create_task(second.acquire())
+    await asyncio.sleep(0.2)
+    assert (first.is_held, second.is_held) == (True, False)
+    await first.release()
+    await waiting
+    assert (first.is_held, second.is_held) == (False, True)
+
+
+@against_a_server
+async def test_a_holder_that_cannot_renew_stops_before_another_starts(server, kube):
+    first, second = (Leadership(kube, "system", "lease", name, seconds=1) for name in "ab")
+    await first.acquire()
+    await second.acquire()
+    assert not first.is_held
+    server.is_down = True
+    await second.keep()
+    assert not second.is_held
