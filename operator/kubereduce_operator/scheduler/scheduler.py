@@ -303,9 +303,13 @@ class Scheduler:
             self._ledger.raise_barrier()
 
     def _end_in_failure(self, failure: JobFailure, now: float) -> None:
-        if not self.finished:
-            self._report.explain(Failure(reason=failure.reason, message=tidy(failure.message)), now)
-            self._end(Phase.FAILED, failure.reason, failure.message, now)
+        if self.finished:
+            return
+        message, tasks = failure.message, self._ledger.current
+        if tasks and tasks.stage.kind is StageKind.CLEANUP:
+            message = f"the output is complete, but its scratch is left for `kubereduce clean`: {message}"
+        self._report.explain(Failure(reason=failure.reason, message=tidy(message)), now)
+        self._end(Phase.FAILED, failure.reason, message, now)
 
     def _end(self, phase: Phase, reason: str, message: str, now: float) -> None:
         self._halt(now)

@@ -174,3 +174,11 @@ def test_a_worker_of_another_protocol_fails_the_job():
     pod.beat(protocol=99)
     job.save()
     assert job.failure == "InvalidJob"
+
+
+def test_a_failed_clean_up_says_that_the_output_is_complete():
+    job, pod = Job.planned(maps=1, reduces=0)
+    pod.finish("map-0")
+    pod.finish("publish-0")
+    pod.fail("StorageDenied", "cleanup-0")
+    assert job.status.message.startswith("the output is complete")
