@@ -178,7 +178,7 @@ def test_missing_credentials(bucket, store, monkeypatch):
     assert "storage.secretName" in error.message
 
 
-@pytest.mark.parametrize(("has_token", "named"), [(True, "AWS_ROLE_ARN"), (False, "identity-token")])
+@pytest.mark.parametrize(("has_token", "named"), [(True, "AWS_ROLE_ARN"), (False, "TOKEN_FILE")])
 def test_an_identity_that_is_refused_or_missing(bucket, store, monkeypatch, tmp_path, has_token, named):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")

@@ -22,8 +22,7 @@ _PASSING_CODES = (
 )
 _PASSING_STATUSES = (200, 408, 409, 429, 499)  # a copy can report its failure inside a 200
 _FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded")
-# The only files that the client opens hold credentials, such as an identity token.
-_NOT_SET_UP = (FileNotFoundError, boto.NoCredentialsError, boto.PartialCredentialsError, boto.ProfileNotFound)
+_NOT_SET_UP = (boto.NoCredentialsError, boto.PartialCredentialsError, boto.ProfileNotFound)
 
 FAILURES = (boto.BotoCoreError, boto.ClientError, aiohttp.ClientError, asyncio.IncompleteReadError, OSError)
 
@@ -38,6 +37,9 @@ def translate(error: Exception, action: str, url: str) -> Exception:
         return _translate_answer(error, problem, url)
     if isinstance(error, _NOT_SET_UP):
         return failure(Reason.STORAGE_DENIED, f"{problem}: no usable S3 credentials ({error}). {_CREDENTIALS}")
+    if isinstance(error, FileNotFoundError):  # the only files that the client opens hold credentials
+        advice = "Check AWS_WEB_IDENTITY_TOKEN_FILE, and that its volume is mounted"
+        return failure(Reason.STORAGE_DENIED, f"{problem}: a file of credentials is missing. {advice}")
     if isinstance(error, boto.ParamValidationError):
         return failure(Reason.INVALID_JOB, f"{problem}: it is not a valid S3 URL. Write s3://BUCKET/KEY")
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
