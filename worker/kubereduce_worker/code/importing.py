@@ -15,33 +15,34 @@ from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, summary
 
 
 class CodeFolder:
-    """The one folder on `sys.path` that belongs to the job. A process may run another job later, as in a notebook."""
+    """The one folder on `sys.path` that belongs to the job: an unpacked archive, or the job file's own."""
 
     def __init__(self) -> None:
-        self._job = ""
         self._folder: Path | None = None
         self._modules_before: set[str] = set()
 
-    def enter(self, job: Job, folder: Path | None, *, first: bool = False) -> None:
-        if (job.uid, folder) == (self._job, self._folder):
-            return
-        self._leave()
-        self._job = job.uid
+    def enter(self, folder: Path | None, *, first: bool = False) -> None:
+        """Forgets what was imported from the previous folder, so that the job's other modules start afresh too."""
+        if self._folder:
+            self._leave(self._folder)
         if folder and str(folder) not in sys.path:
             self._folder, self._modules_before = folder, set(sys.modules)
             sys.path.insert(0 if first else len(sys.path), str(folder))
             importlib.invalidate_caches()
 
-    def _leave(self) -> None:
-        if self._folder is None:
-            return
+    def _leave(self, folder: Path) -> None:
         with suppress(ValueError):
-            sys.path.remove(str(self._folder))
+            sys.path.remove(str(folder))
+        packages: dict[str, dict[str, str]] = {}
         for name in set(sys.modules) - self._modules_before:
-            # Only what was found through this folder: a virtual environment may lie inside it.
-            top = self._folder / name.partition(".")[0]
-            if str(getattr(sys.modules[name], "__file__", "")).startswith((f"{top}.", f"{top}/")):
-                del sys.modules[name]
+            top, file = name.partition(".")[0], str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+            # Lying under the folder is not enough, since a virtual environment may too.
+            if file.startswith((f"{folder}/{top}.", f"{folder}/{top}/")):
+                packages.setdefault(top, {})[name] = file
+        for files in packages.values():
+            if all(file.endswith(".py") for file in files.values()):  # compiled modules cannot be loaded twice
+                for name in files:
+                    del sys.modules[name]
         self._folder = None
 
 

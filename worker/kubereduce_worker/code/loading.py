@@ -35,12 +35,12 @@ def load_job(attempt: Attempt, plan: HasFrozenJob, ctx: Context) -> JobCode:
 
 def _open_code_folder(attempt: Attempt, frozen: FrozenJob) -> None:
     if frozen.archive:
-        CODE_FOLDER.enter(attempt.job, unpacked(attempt, frozen.archive), first=True)
+        CODE_FOLDER.enter(unpacked(attempt, frozen.archive), first=True)
     elif attempt.job.spec.code.url and os.path.isabs(frozen.filename):
         # Last on the path, so that a neighbour named like a library does not replace it.
-        CODE_FOLDER.enter(attempt.job, Path(frozen.filename).parent)
+        CODE_FOLDER.enter(Path(frozen.filename).parent)
     else:
-        CODE_FOLDER.enter(attempt.job, None)
+        CODE_FOLDER.enter(None)
 
 
 def _new_module(attempt: Attempt, frozen: FrozenJob) -> ModuleType:

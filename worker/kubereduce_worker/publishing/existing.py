@@ -43,9 +43,9 @@ def existing_names(attempt: Attempt, *, may_exist: bool) -> list[str]:
 
 def refuse_to_replace(output: str, doomed: Sequence[str], needed: Iterable[tuple[str, str]]) -> None:
     """`needed` holds the setting and URL of each file that the job reads."""
-    places = {place for name in doomed for place in _places(join(output, name))}
-    for setting, url in needed if places else ():
-        if not places.isdisjoint(_places(url)):
+    identities = {_identity(join(output, name)) for name in doomed}
+    for setting, url in needed if identities else ():
+        if _identity(url) in identities:
             raise TaskError(
                 Reason.INVALID_JOB,
                 f"{setting} reads {url}, which writing to {output} would delete or replace: choose another output.path",
@@ -65,15 +65,13 @@ def _refuse_linked_folders(output: str, doomed: Sequence[str]) -> None:
             raise TaskError(Reason.OUTPUT_EXISTS, f"{problem}: remove the link, or choose another output.path")
 
 
-def _places(url: str) -> list[object]:
-    """What identifies a file under any spelling. In a chained URL, each link may be a file of its own."""
-    if local_path(url) is None and "::" in url:
-        return [place for link in url.split("::") for place in _places(link)]
+def _identity(url: str) -> object:
+    """The same for every spelling of one file."""
     name = _canonical(url)
     if local_path(url) is None or not os.path.exists(name):
-        return [name]
+        return name
     # Inodes see through bind mounts and letter case. With the folder's too, a hard link elsewhere is another file.
-    return [tuple((status.st_dev, status.st_ino) for status in map(os.stat, (name, os.path.dirname(name))))]
+    return tuple((status.st_dev, status.st_ino) for status in map(os.stat, (name, os.path.dirname(name))))
 
 
 def _canonical(url: str) -> str:
