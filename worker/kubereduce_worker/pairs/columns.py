@@ -41,7 +41,7 @@ class Pairs(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return int(self.keys.nbytes + self.values.nbytes)
+        return data_bytes(self.keys) + data_bytes(self.values)
 
 
 class Snapshot(bytes):
@@ -188,6 +188,16 @@ def item_sizes(column: pa.Array) -> Ints:
     if is_variable_width(column.type):
         return np.diff(offsets_of(column)) + 8
     return np.full(len(column), 8)
+
+
+def data_bytes(column: pa.Array) -> int:
+    """The sum of `item_sizes`. Unlike Arrow's own figure, it depends on the items alone and not on their buffers."""
+    if pa.types.is_struct(column.type):
+        return sum(map(data_bytes, column.flatten()))
+    if is_variable_width(column.type) and len(column):
+        offsets = offsets_of(column)
+        return int(offsets[-1] - offsets[0]) + 8 * len(column)
+    return 8 * len(column)
 
 
 def take(column: pa.Array, positions: NDArray[np.integer]) -> pa.Array:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kubereduce_worker.pairs.columns import Ints, Pairs, item_sizes, take, to_python
+from kubereduce_worker.pairs.columns import Ints, Pairs, data_bytes, item_sizes, take, to_python
 from kubereduce_worker.pairs.keys import comparable
 from kubereduce_worker.pairs.words import sort_order
 
@@ -30,6 +30,10 @@ class Groups:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def nbytes(self) -> int:
+        return data_bytes(self.keys) + data_bytes(self.values)
 
     @property
     def counts(self) -> Ints:
@@ -60,7 +64,7 @@ class Groups:
 
     def cut(self, nbytes: int) -> Iterator["Groups"]:
         """Pieces of about `nbytes`, cut inside a group where need be."""
-        if self.keys.nbytes + self.values.nbytes <= nbytes:
+        if self.nbytes <= nbytes:
             yield self
             return
         sizes = item_sizes(self.values)

@@ -22,7 +22,7 @@ ENTRY_BYTES = 24
 CODECS = (None, "zstd")
 
 _CHECKSUM = struct.Struct("<I")
-_HEADER = struct.Struct("<IIQQQQ")  # checksum, codec, schema bytes, stored bytes, raw bytes, values
+_HEADER = struct.Struct("<IIQQQQQ")  # checksum, codec, bytes of schema, body, decompressed body and data, values
 
 
 class CorruptError(Exception):
@@ -57,6 +57,7 @@ class Block:
     codec: str | None
     body: bytes | memoryview
     raw_bytes: int
+    nbytes: int
     values: int
 
     @property
@@ -82,7 +83,10 @@ def encode_block(groups: Groups, codec: str | None) -> tuple[bytes, pa.Buffer]:
     raw = batch.serialize()
     body = _codec(codec).compress(raw) if codec else raw
     schema = batch.schema.serialize().to_pybytes()
-    head = _HEADER.pack(0, CODECS.index(codec), len(schema), len(body), len(raw), len(groups.values)) + schema
+    head = (
+        _HEADER.pack(0, CODECS.index(codec), len(schema), len(body), len(raw), groups.nbytes, len(groups.values))
+        + schema
+    )
     checked = head[_CHECKSUM.size :]
     return _CHECKSUM.pack(zlib.crc32(body, zlib.crc32(checked))) + checked, body
 
@@ -91,11 +95,11 @@ def decode_blocks(pieces: Iterable[bytes]) -> Iterator[Block]:
     """The blocks in a partition's bytes, which may arrive cut anywhere."""
     stream = _Stream(iter(pieces))
     while header := stream.read(_HEADER.size, may_end=True):
-        checksum, codec, schema_bytes, stored_bytes, raw_bytes, values = _HEADER.unpack(header)
+        checksum, codec, schema_bytes, stored_bytes, raw_bytes, nbytes, values = _HEADER.unpack(header)
         schema, body = bytes(stream.read(schema_bytes)), stream.read(stored_bytes)
         if zlib.crc32(body, zlib.crc32(schema, zlib.crc32(header[_CHECKSUM.size :]))) != checksum:
             raise CorruptError
-        yield Block(_schema(schema), CODECS[codec], body, raw_bytes, values)
+        yield Block(_schema(schema), CODECS[codec], body, raw_bytes, nbytes, values)
 
 
 class _Stream:

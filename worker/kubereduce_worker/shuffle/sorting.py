@@ -58,7 +58,7 @@ class Partition:
         self._shelf = Shelf(attempt.workdir / "partition", attempt.memory // 8)
         self._blocks = [(replace(block, body=b""), self._shelf.put(block.body)) for block in blocks]
         self.values = sum(block.values for block, _ in self._blocks)
-        self._raw_bytes = sum(block.raw_bytes for block, _ in self._blocks)
+        self.nbytes = sum(block.nbytes for block, _ in self._blocks)
         one_of_each = {id(block.schema): block for block, _ in self._blocks}.values()
         self.key_type = common_type([block.key_type for block in one_of_each] or [pa.null()])
         self.value_type = common_type([block.value_type for block in one_of_each] or [pa.null()])
@@ -74,8 +74,8 @@ class Partition:
         """Keys ascend. A key's values follow `value_order`, and input order where that ties or is None."""
         if not self.values:
             return
-        page_values = max(_FEWEST_PAGE_VALUES, min(_MOST_PAGE_VALUES, _CHUNK_BYTES * self.values // self._raw_bytes))
-        needed = self._raw_bytes * _MEMORY_PER_BYTE + self.values * _MEMORY_PER_VALUE
+        page_values = max(_FEWEST_PAGE_VALUES, min(_MOST_PAGE_VALUES, _CHUNK_BYTES * self.values // self.nbytes))
+        needed = self.nbytes * _MEMORY_PER_BYTE + self.values * _MEMORY_PER_VALUE
         with self._shelf:
             if needed * (2 if value_order else 1) < self._attempt.memory * 0.75:
                 pages = self._sort_in_memory(value_order, page_values)

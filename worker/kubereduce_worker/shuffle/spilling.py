@@ -48,7 +48,7 @@ def sort_on_disk(
             query = _WITH_KEYS_AS_FIRST_SEEN
         try:
             previous = None
-            for batch in database.execute(query).to_arrow_reader(page_values):
+            for batch in database.sql(query).to_arrow_reader(page_values):
                 yield _page(batch, partition, large, previous)
                 previous = batch["key_order"][-1]
         except (duckdb.Error, OSError) as error:

@@ -25,6 +25,7 @@ class ShuffleWriter:
         self._tickets: list[list[int]] = [[] for _ in range(partitions)]
         self._sizes = [0] * partitions
         self._checksum = 0
+        attempt.count("output_bytes", 0)
 
     def add(self, groups: Groups, partition: int = 0) -> None:
         for piece in groups.cut(_BLOCK_BYTES):
@@ -32,6 +33,7 @@ class ShuffleWriter:
             self._tickets[partition] += [self._shelf.put(head), self._shelf.put(memoryview(body))]
             self._sizes[partition] += len(head) + len(body)
             self._checksum = zlib.crc32(head, self._checksum)
+            self._attempt.count("output_bytes", piece.nbytes)
             self._attempt.pulse.beat()
 
     def scatter(self, groups: Groups, partitions: Codes) -> None:
@@ -48,6 +50,5 @@ class ShuffleWriter:
             for tickets in self._tickets:
                 file.writelines(map(self._shelf.get, tickets))
                 self._attempt.pulse.beat()
-        self._attempt.count("output_bytes", path.stat().st_size)
         self._attempt.checksum = self._checksum
         self._attempt.store.upload(path, self._url)

@@ -36,7 +36,7 @@ def runs(batches: Iterable[Pairs]) -> Iterator[Pairs]:
 
     for pairs in batches:
         held.append(pairs)
-        nbytes += max(pairs.nbytes, 16 * len(pairs.keys))
+        nbytes += pairs.nbytes
         if nbytes >= _RUN_BYTES or len(held) == _RUN_BATCHES:
             yield release()
             nbytes = 0

@@ -61,8 +61,8 @@ def _sorted_chunks(session: Session) -> Iterator[Chunk]:
     maps = attempt.winners(stage_name(StageKind.MAP, session.step_number))
     reader = PartitionReader(attempt, maps, attempt.assignment.index, session.reducers)
     attempt.input_bytes = reader.stored_bytes
-    attempt.count("input_bytes", reader.stored_bytes)
     partition = Partition(attempt, reader.blocks())
+    attempt.count("input_bytes", partition.nbytes)
     by = session.step.sort_values_by
     done = 0
     for chunk in partition.sorted(_value_order(session, by) if by else None):

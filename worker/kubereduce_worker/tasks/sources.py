@@ -92,7 +92,7 @@ def read_earlier_pairs(session: Session, index: int) -> Iterator[Pairs]:
     reader = PartitionReader(attempt, [attempt.winners(_earlier_stage(session))[index]])
     attempt.input_bytes, done = reader.stored_bytes, 0
     for block in reader.blocks():
-        attempt.count("input_bytes", block.raw_bytes)
+        attempt.count("input_bytes", block.nbytes)
         yield block.decode().flatten()
         done += len(block.body)
         attempt.fraction = done / attempt.input_bytes

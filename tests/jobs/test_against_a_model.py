@@ -1,0 +1,154 @@
+"""The engine against a MapReduce that is short enough to be obviously right."""
+
+import os
+import pickle
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kubereduce
+from kubereduce_worker.tasks.care import Care, Watch
+from tests.worker.strategies import any_key, any_value, integers, kinds, rank
+
+LITTLE, PLENTY = 2**26, 2**40
+
+
+def model(records, steps):
+    for step in steps:
+        pairs = [pair for key, value in records for pair in step.get("mapper", lambda *pair: [pair])(key, value)]
+        groups = {}
+        for key, value in pairs:
+            groups.setdefault(rank(key), (key, []))[1].append(value)
+        records, reducer = [], step.get("reducer")
+        for key, values in (groups[order] for order in sorted(groups)):
+            if "sort_values_by" in step:
+                values.sort(key=lambda value, step=step: rank(step["sort_values_by"](value)))
+            if reducer in (sum, min, max):
+                records.append((key, reducer(values)))
+            else:
+                records += reducer(key, iter(values)) if reducer else [(key, value) for value in values]
+    return records
+
+
+FUNCTIONS = """
+import pickle
+def unpack(offset, line): return pickle.loads(bytes.fromhex(line))
+def collect(key, values): yield key, list(values)
+def first(key, values): return [(key, next(values))]
+def first_two(key, values): yield from zip([key, key], values)
+def add(key, values): yield key, sum(values)
+def by_length(value): return len(repr(value)) % 3
+def by_kind(key, value): yield type(key).__name__, (key, value)
+def halve(key, value): yield len(repr(key)) % 2, value / 3
+def write(pairs, file, ctx): file.write(repr(list(map(repr, pairs))).encode())
+"""
+functions = {}
+exec(FUNCTIONS, functions)
+
+ANY_VALUES = [
+    {},
+    {"reducer": "collect"},
+    {"reducer": "first"},
+    {"reducer": "first", "combiner": "first_two"},
+    {"sort_values_by": "by_length"},
+    {"reducer": "collect", "sort_values_by": "by_length"},
+]
+NUMBERS = [{"reducer": "sum"}, {"reducer": "min"}, {"reducer": "max"}, {"reducer": "add", "combiner": "add"}]
+
+
+@st.composite
+def jobs(draw):
+    step = draw(st.sampled_from(ANY_VALUES + NUMBERS))
+    if step in ANY_VALUES:
+        values = draw(kinds(any_value))
+    elif step["reducer"] in ("min", "max"):
+        values = draw(st.sampled_from([integers, st.floats(), st.text(max_size=2), integers | st.floats()]))
+    else:
+        values = draw(st.sampled_from([st.integers(-9, 9), integers, st.booleans(), st.integers(0, 99).map(float)]))
+    keys = st.sampled_from(draw(st.lists(draw(kinds(any_key)), min_size=1, max_size=8)))
+    lines = draw(st.lists(st.lists(st.tuples(keys, values), max_size=6), min_size=1, max_size=12))
+    later = [{"mapper": "by_kind", "reducer": "collect", "reducers": 1}, {"reducer": "collect"}]
+    return lines * draw(st.sampled_from([1, 3])), [
+        {"mapper": "unpack", **step},
+        *draw(st.lists(st.sampled_from(later), max_size=1)),
+    ]
+
+
+def run(lines, steps, *, memory, care, scale, **spec):
+    """Each part's pairs, as text. `scale` shrinks the engine's sizes, so that a small job crosses every boundary."""
+    listed = ", ".join(f"Step({', '.join(f'{name}={value}' for name, value in step.items())})" for step in steps)
+    sizes = {
+        "tasks.calling._WATCHED_RECORDS": scale - 1,
+        "tasks.combining._RUN_BYTES": 100 * scale,
+        "tasks.combining._SLICE_BYTES": 50 * scale,
+        "shuffle.writer._BLOCK_BYTES": 100 * scale,
+        "shuffle.sorting._MEMORY_PER_VALUE": LITTLE,
+        "shuffle.sorting._CHUNK_BYTES": 50 * scale,
+        "shuffle.sorting._FEWEST_PAGE_VALUES": 3 * scale,
+        "shuffle.spilling._LARGEST_INLINE_VALUE": 12 * scale,
+        "process.inline.Watch": lambda _: Watch(care),
+    }
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as patches:
+        for name, size in sizes.items():
+            patches.enter_context(patch(f"kubereduce_worker.{name}", size))
+        Path(folder, "in").write_text("".join(pickle.dumps(pairs).hex() + "\n" for pairs in lines))
+        size = os.path.getsize(f"{folder}/in")
+        result = kubereduce.run(
+            code={"inline": f"{FUNCTIONS}\nfrom kubereduce import Step\nsteps = [{listed}]\nwriter = write"},
+            input={"paths": [f"{folder}/in"], "split_size": max(1, size // spec.pop("splits"))},
+            output={"path": f"{folder}/out", "format": "custom"},
+            memory=memory,
+            sequential=True,
+            **spec,
+        )
+        return [eval(Path(part).read_text()) for part in result.parts], result.counters
+
+
+engine_settings = {
+    "memory": st.sampled_from([LITTLE, PLENTY]),
+    "care": st.sampled_from([Care.NONE, Care.NONE, Care.RECORDS]),
+    "scale": st.sampled_from([1, 2, 1000]),
+    "splits": st.integers(1, 4),
+    "reducers": st.integers(1, 3),
+    "total_order": st.booleans(),
+}
+
+
+@settings(max_examples=int(os.environ.get("MODEL_EXAMPLES", 120)))
+@given(jobs(), st.fixed_dictionaries(engine_settings))
+def test_the_engine_agrees_with_the_model(job, engine):
+    lines, steps = job
+    if len(steps) > 1:
+        steps[0]["reducers"] = 1  # the model has no partitions, and they decide the next step's input order
+    resolved = [{name: eval(str(value), functions) for name, value in step.items()} for step in steps]
+    expected = list(map(repr, model([(0, pickle.dumps(pairs).hex()) for pairs in lines], resolved)))
+
+    parts, counters = run(lines, steps, **engine)
+
+    if engine["total_order"]:
+        assert [pair for part in parts for pair in part] == expected
+    assert sorted(pair for part in parts for pair in part) == sorted(expected)
+    for part in parts:
+        assert part == [pair for pair in expected if pair in part]
+    assert counters["map.input_records"] == len(lines)
+    assert counters["map.output_records"] == sum(map(len, lines))
+
+
+@settings(max_examples=8)
+@given(
+    st.lists(
+        st.lists(st.tuples(st.integers(0, 30), st.floats(0, 1e9)), min_size=3, max_size=9), min_size=5, max_size=9
+    ),
+    st.integers(1, 3),
+)
+def test_float_sums_do_not_depend_on_memory_or_care(lines, scale):
+    steps = [{"mapper": "unpack"}, {"mapper": "halve", "reducer": "sum"}]
+    one, other = (
+        run(lines, steps, memory=memory, care=care, scale=scale, splits=2, reducers=2)
+        for memory, care in [(LITTLE, Care.NONE), (PLENTY, Care.RECORDS)]
+    )
+    assert one == other
