@@ -12,7 +12,7 @@ from isal import igzip, isal_zlib
 from kubereduce_api.limits import MIB
 from kubereduce_worker.inputs.files import InputFile
 
-_DAMAGE: tuple[type[Exception], ...] = (OSError, EOFError, isal_zlib.error, lzma.LZMAError, pa.ArrowInvalid)
+_DAMAGE: tuple[type[Exception], ...] = (OSError, EOFError, isal_zlib.error, lzma.LZMAError, pa.ArrowInvalid)  # type: ignore[assignment]
 
 
 def decompress(file: InputFile, stored: Iterator[bytes], size: int) -> Iterator[bytes]:
