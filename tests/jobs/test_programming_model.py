@@ -261,12 +261,21 @@ def test_slow_code_that_makes_progress_does_not_time_out(run):
         ("ctx.counter(line).add()", f"at most {MAX_COUNTERS} counters"),
         ("ctx.counter('map.input_records').add()", "built-in"),
         ("ctx.counter('a').add(0.5)", "whole numbers"),
+        ("ctx.params['unit']", "params has no 'unit': set params.unit"),
         ("ctx.side_output('same')", "opened twice"),
         *[(f"ctx.side_output({name!r})", "cannot name") for name in ("../x", "/x", "a/../../x", "", "a\\..\\b")],
     ],
 )
 def test_misusing_the_context_is_explained(fail, call, words):
     assert words in fail(f"def mapper(key, line, ctx): {call}", sequential=True).message
+
+
+def test_a_newcomers_slips_get_advice(fail, tmp_path):
+    (tmp_path / "sales.CSV").write_text("user,amount\nann,1\n")
+    failure = fail("def mapper(key, row): yield row['user'], 1", input=tmp_path / "sales.CSV", sequential=True)
+    assert "set input.format to csv" in failure.message
+    failure = fail("def mapper(k, v): yield 1, 1\ndef reducer(k, values): yield k, len(values)", sequential=True)
+    assert "values = list(values)" in failure.message
 
 
 def skipped(output):

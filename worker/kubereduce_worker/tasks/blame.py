@@ -6,6 +6,7 @@ import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,17 @@ from kubereduce_worker.errors import MisuseError, TaskError
 JOB_EXCEPTIONS = (Exception, SystemExit)
 
 ENGINE_FOLDER = str(Path(__file__).parent.parent)
-_BRIEF = reprlib.Repr()
+
+
+class _Brief(reprlib.Repr):
+    def repr_dict(self, x: dict[Any, Any], level: int) -> str:
+        """In the order of a row's columns, where the library would sort them."""
+        shown = islice(x.items(), self.maxdict if level > 0 else 0)
+        items = [f"{self.repr1(key, level - 1)}: {self.repr1(value, level - 1)}" for key, value in shown]
+        return "{" + ", ".join(items + ["..."] * (len(items) < len(x))) + "}"
+
+
+_BRIEF = _Brief()
 _BRIEF.maxstring = _BRIEF.maxother = _BRIEF.maxlong = tasks.MAX_RECORD_CHARS
 _BRIEF.maxdict = _BRIEF.maxlist = _BRIEF.maxtuple = 20
 

@@ -22,6 +22,7 @@ from kubereduce_worker.pairs.columns import (
     pickled_column,
 )
 from kubereduce_worker.pairs.keys import key_column, plain_key
+from kubereduce_worker.tasks.advice import advise
 from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, is_the_records_fault, not_a_pair
 from kubereduce_worker.tasks.care import Care, StartOver
 from kubereduce_worker.tasks.records import NoRecord, Records
@@ -180,7 +181,10 @@ class Caller:
         return twice | find_crashes(rehearse, len(keys), self._session.ctx)
 
     def _failure(self, records: Records, index: int, error: BaseException) -> TaskError:
-        return blame(self._name, error, **records.locate(index))
+        failure = blame(self._name, error, **records.locate(index))
+        if failure is not error:
+            failure.message += advise(error, records, self._session.attempt.job.spec.input)
+        return failure
 
 
 class _Tripwire:

@@ -45,6 +45,15 @@ def _whole_number(n: Any) -> int:
         raise MisuseError(f"a counter counts in whole numbers, not {brief(n)}") from None
 
 
+class _MissingParamError(KeyError, MisuseError):
+    __str__ = BaseException.__str__
+
+
+class _Params(dict[str, str]):
+    def __missing__(self, name: str) -> str:
+        raise _MissingParamError(f"params has no {name!r}: set params.{name} (it has: {', '.join(self) or 'nothing'})")
+
+
 class _Undo:
     def __init__(self) -> None:
         self.is_recording = False
@@ -53,7 +62,7 @@ class _Undo:
 
 class TaskContext:
     def __init__(self, attempt: Attempt, find_file: Callable[[str], str]) -> None:
-        self.params: Mapping[str, str] = dict(attempt.job.spec.params)
+        self.params: Mapping[str, str] = _Params(attempt.job.spec.params)
         self.path: str | None = None
         self.task = attempt.ref.task
         self.attempt = str(attempt.ref.attempt)
