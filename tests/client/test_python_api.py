@@ -125,6 +125,12 @@ def test_a_script_needs_no_main_guard_and_may_import_its_neighbours():
     assert printed == "started\n[(0, Word(text='a')), (6, Word(text='c'))]\n"
 
 
+def test_a_job_file_that_runs_itself_is_told_to_add_a_guard():
+    Path("job.py").write_text(f"{WORDCOUNT}import kubereduce\nkubereduce.run(__file__, input='absent')\n")
+    with pytest.raises(kubereduce.JobFailed, match="if __name__"):
+        kubereduce.run("job.py", input="in.txt", sequential=True)
+
+
 def test_a_notebook_sees_the_pairs_the_prints_and_the_failing_line(monkeypatch, tmp_path):
     for variable in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):
         monkeypatch.setenv(variable, str(tmp_path / "jupyter"))

@@ -102,7 +102,7 @@ def test_cprofile_sees_the_jobs_functions():
 def test_chosen_tasks_write_only_to_a_temporary_folder():
     done = kubereduce(*RUN, "--set", "input.splitSize=6", "--task", "map-1", "--json")
     assert json.loads(done.stdout)["counters"]["map.output_records"] == 2
-    assert any(Path(re.search(r"The output is in (\S+)", done.stderr)[1]).iterdir())
+    assert Path(re.search(r"map-1 wrote (\S+)", done.stderr)[1]).is_file()
     assert not Path("out").exists()
 
 

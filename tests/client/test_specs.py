@@ -184,6 +184,21 @@ def test_a_submitted_job_file_is_inlined_under_a_fresh_name():
     assert first["metadata"] != second["metadata"]
 
 
+def test_submitting_says_that_an_imported_neighbour_stays_behind():
+    Path("job.py").write_text("import re\nfrom helpers import mapper\n")
+    Path("helpers.py").touch()
+    notices = []
+    cluster_manifest(Definition.from_flags("job.py", ["s3://a/in"], "s3://a/out", []), None, None, notices.append)
+    assert [notice.partition(":")[0] for notice in notices] == ["Only job.py is sent, not helpers.py"]
+
+
+def test_a_tilde_is_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    read = spec(MANIFEST, 'input.paths=["~/*.gz", {"path": "~/b"}]', "output.path=~/out")
+    assert [source.path for source in read.input.sources()] == ["/home/me/*.gz", "/home/me/b"]
+    assert read.output.path == "/home/me/out"
+
+
 def test_a_path_of_this_machine_is_not_submitted():
     def problem(*settings):
         return path_that_pods_lack(cluster_manifest(define(MANIFEST, *settings), None, None, print))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from kubereduce.specs.definition import Definition, JobSource
 from kubereduce.specs.fields import suggest
 from kubereduce.specs.overrides import from_keywords
 from kubereduce_api.job import Step
+from kubereduce_worker.code.loading import MODULE_NAME
 
 PathLike = str | os.PathLike[str]
 InputArgument = PathLike | Sequence[PathLike | Mapping[str, Any]] | Mapping[str, Any] | None
@@ -24,6 +26,7 @@ def define(
     job: JobSource, input: InputArgument, output: OutputArgument, keywords: dict[str, Any]
 ) -> tuple[Definition, str | None]:
     """The job, and the text of a job file if its functions were given as keywords."""
+    _refuse_while_loading_a_job()
     functions = {name: value for name, value in keywords.items() if name in _FUNCTIONS and value is not None}
     fields = {name: value for name, value in keywords.items() if name not in _FUNCTIONS}
     for name, value in fields.items():
@@ -52,3 +55,12 @@ def define(
     from kubereduce.calls.functions import pack
 
     return definition, pack(functions)
+
+
+def _refuse_while_loading_a_job() -> None:
+    """A script that passes itself as the job file would start workers without end."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == MODULE_NAME:
+            raise SpecError(
+                'every worker loads the job file: put its call of run or submit under `if __name__ == "__main__":`'
+            )

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 import click
 
 from kubereduce.cli.endings import JOB_FAILED
-from kubereduce.cli.running import check_task_name, sandbox
+from kubereduce.cli.running import check_task_name, sandbox, say_what_tasks_wrote
 from kubereduce.cluster.connection import Cluster
 from kubereduce.cluster.jobs import get_job, status_of
 from kubereduce.errors import SpecError
@@ -40,6 +40,7 @@ def replay_task(
         say(f"The task failed. {describe_failure(FailureStatus(task=task, **dict(outcome.failure)))}")
     else:
         say(describe_success(JobStatus(counters=outcome.counters), str(job.sandbox), time.monotonic() - started))
+        say_what_tasks_wrote(job, [task])
     if json:
         result = outcome.model_dump(mode="json", exclude_none=True, include={"failure", "counters"})
         answer_json({"task": task, "output": job.sandbox} | result)

@@ -71,6 +71,13 @@ def sandbox(job: Job, wanted: bool = True) -> Iterator[None]:
             Path(job.sandbox).rmdir()
 
 
+def say_what_tasks_wrote(job: Job, tasks: Sequence[str]) -> None:
+    for task in tasks:
+        for file in Path(str(job.sandbox)).rglob(f"{task}.*[0-9]"):
+            if file.is_file():
+                say(f"{task} wrote {file}")
+
+
 def _run_and_report(job: Job, flags: RunFlags, observer: Observer | None = None) -> JobStatus:
     memory = memory_bytes(flags.memory)
     started = time.monotonic()
@@ -89,6 +96,7 @@ def _run_and_report(job: Job, flags: RunFlags, observer: Observer | None = None)
         )
     if status.phase == Phase.SUCCEEDED:
         say(describe_success(status, job.sandbox or job.spec.output.path, time.monotonic() - started))
+        say_what_tasks_wrote(job, flags.tasks)
     else:
         say_failure(status)
         if not flags.pdb and not flags.tasks:

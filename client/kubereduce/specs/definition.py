@@ -41,7 +41,7 @@ class Definition:
             raise SpecError(f"the job must be a path or a manifest, not {job!r}: pass functions as mapper=, reducer=")
         if isinstance(job, Mapping):
             return cls._from_manifest(job)
-        path = os.fspath(job)
+        path = os.path.expanduser(job)
         if "://" not in path and path != "-" and not os.path.exists(path):
             neighbours = [str(other) for other in Path(path).parent.glob("*") if other.is_file()]
             raise SpecError(f"{path}: no such file{suggest(path, neighbours)}")

@@ -1,9 +1,11 @@
 """Fits one spec to where it will run: this machine, or a cluster."""
 
 import os
+import re
 import tokenize
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from kubereduce.errors import SpecError
@@ -26,8 +28,21 @@ def local_job(definition: Definition, notify: Notify) -> Job:
             f"put {entry.key} beside it, or add --set code.url=FILE"
         )
     if spec.code.url and _is_local(spec.code.url):
-        spec.code.url = os.path.abspath(spec.code.url)
+        spec.code.url = os.path.abspath(os.path.expanduser(spec.code.url))
+    _expand_home(spec)
     return Job(uid=str(uuid.uuid4()), name=definition.name, spec=without_pods(spec, notify))
+
+
+def _expand_home(spec: JobSpec) -> None:
+    """No shell sees a ~ in a manifest, a quoted glob or a Python string."""
+    expand = os.path.expanduser
+    spec.input.paths = [
+        expand(entry) if isinstance(entry, str) else entry.model_copy(update={"path": expand(entry.path)})
+        for entry in spec.input.paths
+    ]
+    spec.output.path = expand(spec.output.path)
+    spec.files = {name: expand(url) for name, url in spec.files.items()}
+    spec.storage.scratch = spec.storage.scratch and expand(spec.storage.scratch)
 
 
 def without_pods(spec: JobSpec, notify: Notify) -> JobSpec:
@@ -69,6 +84,8 @@ def cluster_manifest(definition: Definition, name: str | None, namespace: str | 
     url = spec.code.url
     if url and _is_local(url) and os.path.isfile(url) and not spec.code.is_archive:
         spec.code = Code.model_construct(inline=_read_code(url))
+        for neighbour in _imported_neighbours(url, spec.code.inline or ""):
+            notify(f"Only {url} is sent, not {neighbour}: zip them, upload that, and set code.url and code.module.")
     if len(spec.code.inline or "") > limits.MAX_INLINE_CODE_CHARS:
         raise SpecError(
             f"the code holds more than {limits.MAX_INLINE_CODE_CHARS} characters: pass large data in `files`, "
@@ -114,6 +131,12 @@ def _paths(spec: JobSpec) -> Iterator[tuple[str, str]]:
 
 def _is_local(path: str) -> bool:
     return "://" not in path
+
+
+def _imported_neighbours(path: str, code: str) -> list[Path]:
+    names = dict.fromkeys(re.findall(r"^\s*(?:from|import) +(\w+)", code, re.M))
+    candidates = (Path(path).parent / f"{name}{ending}" for name in names for ending in (".py", "/__init__.py"))
+    return [candidate for candidate in candidates if candidate.is_file()]
 
 
 def _read_code(path: str) -> str:
