@@ -5,8 +5,8 @@ from decimal import Decimal
 
 QUANTITY_PATTERN = r"^([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:([KMGTPE]i|[mkMGTPE])|[eE]([+-]?[0-9]{1,2}))?$"
 
-_FACTORS = {
-    None: Decimal(1),
+_FACTORS: dict[str, Decimal] = {
+    "": Decimal(1),
     "m": Decimal("0.001"),
     **{unit: Decimal(1000**power) for power, unit in enumerate("kMGTPE", 1)},
     **{f"{unit}i": Decimal(1024**power) for power, unit in enumerate("KMGTPE", 1)},
@@ -18,7 +18,7 @@ def parse_quantity(quantity: int | float | str) -> Decimal:
     if not match:
         raise ValueError(f"{quantity!r} is not a quantity: write a plain number, or one such as 64Mi, 2Gi or 500m")
     number, unit, exponent = match.groups()
-    return Decimal(number).scaleb(int(exponent or 0)) * _FACTORS[unit]
+    return Decimal(number).scaleb(int(exponent or 0)) * _FACTORS[unit or ""]
 
 
 def parse_bytes(quantity: int | str) -> int:

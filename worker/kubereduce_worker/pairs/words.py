@@ -30,7 +30,8 @@ def _words_at(column: pa.Array, starts: Ints, lengths: Ints) -> Words:
     if last > first:
         padded[:-8] = np.frombuffer(column.buffers()[2], np.uint8)[first:last]
     at_every_byte: Words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-    return at_every_byte[starts - first] & _MASKS[np.minimum(lengths, 8)]
+    words: Words = at_every_byte[starts - first] & _MASKS[np.minimum(lengths, 8)]
+    return words
 
 
 def stable_hash(column: pa.Array) -> Words:

@@ -80,7 +80,7 @@ class Child:
         self._process.wait()
 
     def _read(self, timeout: float) -> list[Report]:
-        reports = []
+        reports: list[Report] = []
         for key, _ in self._selector.select(timeout):
             try:
                 data = os.read(key.fd, _LONGEST_LINE)

@@ -46,7 +46,8 @@ def decode_index(data: bytes, partitions: range) -> Ints:
 
 
 def _entry_checks(starts: Words, ends: Words, first: int) -> Words:
-    return scramble(scramble(starts + np.arange(first + 1, first + 1 + len(starts), dtype=np.uint64)) + ends)
+    numbers = np.arange(first + 1, first + 1 + len(starts), dtype=np.uint64)
+    return scramble(scramble(starts ^ numbers) ^ ends)
 
 
 @dataclass(frozen=True, slots=True)

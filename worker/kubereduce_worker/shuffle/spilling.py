@@ -107,7 +107,7 @@ def _rows(partition: "Partition", value_order: ValueOrder | None, large: Shelf) 
         values, sizes = pairs.values, item_sizes(pairs.values)
         tickets = np.full(len(values), _INLINE)
         if (is_large := sizes > _LARGEST_INLINE_VALUE).any():
-            tickets[is_large] = [large.put(_pickle_item(values, at)) for at in np.flatnonzero(is_large)]
+            tickets[is_large] = [large.put(_pickle_item(values, at)) for at in np.flatnonzero(is_large).tolist()]
             values = pc.take(values, pa.array(np.arange(len(values)), mask=is_large))
         columns = {
             "key_order": take(order_bytes(groups.keys), groups.spread(np.arange(len(groups)))),

@@ -17,5 +17,5 @@ def advise(error: BaseException, records: Records, settings: Input) -> str:
         return ". `values` is a one-pass iterator: start with `values = list(values)`"
     extension = _EXTENSION.search(records.path or "")
     if extension and all(source.format == "text" for source in settings.sources()):
-        return f". The file was read as lines of text: to get records, set input.format to {_FORMATS[extension[1].lower()]}"
+        return f". The file was read as lines of text: set input.format to {_FORMATS[extension[1].lower()]}"
     return ""
