@@ -33,7 +33,7 @@ _PATIENCE_SECONDS = 3600
 async def clean_up(resource: JobResource, fleet: Fleet, services: Services) -> None:
     await fleet.delete(fleet.pods.values())
     job, status, settings = resource.job, resource.status, services.settings
-    if job is None or status.ledger is None or not _may_have_scratch(status):
+    if job is None or status.ledger is None or not _may_have_scratch(status, fleet):
         return
     deadline = time.monotonic() + _STOP_SECONDS
     while fleet.unfinished and time.monotonic() < deadline:  # noqa: ASYNC110 (rare, and soon over)
@@ -55,10 +55,9 @@ async def tend(kube: Kube, pod: Object) -> None:
     await kube.delete(pods_path(metadata["namespace"], metadata["name"]), metadata["uid"])
 
 
-def _may_have_scratch(status: JobStatus) -> bool:
-    if status.phase is Phase.FAILED:
-        return bool(status.stages) or any(failure.task for failure in status.failures)
-    return status.phase is not Phase.SUCCEEDED
+def _may_have_scratch(status: JobStatus, fleet: Fleet) -> bool:
+    has_worked = status.phase is Phase.RUNNING or bool(status.stages) or any(each.task for each in status.failures)
+    return status.phase is not Phase.SUCCEEDED and (has_worked or fleet.has_run)
 
 
 def _essentials(job: Job) -> str:

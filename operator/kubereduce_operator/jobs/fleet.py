@@ -34,6 +34,8 @@ async def create_pod(kube: Kube, pod: Object) -> Object | None:
 class Fleet:
     def __init__(self, kube: Kube, namespace: str) -> None:
         self.pods: dict[str, PodView] = {}
+        self.has_run = False
+        """Whether any worker was seen to start."""
         self._kube = kube
         self._namespace = namespace
         self._versions: dict[str, int] = {}
@@ -54,7 +56,10 @@ class Fleet:
         if known is None or (known.state, known.node) != (pod.state, pod.node):
             self._since[name] = time.monotonic()
         self.pods[name] = pod
-        return self.forget(name) if gone else pod
+        self.has_run |= pod.state is State.RUNNING or pod.has_stopped
+        if gone:
+            return self.forget(name)
+        return None if pod == known else pod
 
     def forget(self, name: str) -> PodView:
         pod = self.pods.pop(name)

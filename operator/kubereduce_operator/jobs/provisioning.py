@@ -66,10 +66,10 @@ class Provisioner:
 
     async def reconcile(self) -> None:
         scheduler, fleet = self._scheduler, self._fleet
+        await self._create_missing()
         await fleet.delete([pod for pod in fleet.unfinished if pod.name in scheduler.silent or self._give_up_on(pod)])
         await fleet.release([pod for pod in fleet.unfinished if not self._is_live(pod)])
         await fleet.delete(self._excess())
-        await self._create_missing()
         await self._report_trouble()
 
     def _is_live(self, pod: PodView) -> bool:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _PASS_SECONDS = 1
 _IDLE_SECONDS = 3600
-_MAX_BACKOFF_SECONDS = 30
+_MAX_BACKOFF_SECONDS = 8
 
 
 class Reconciler:
@@ -43,8 +43,10 @@ class Reconciler:
         self._woken.set()
 
     def observe_pod(self, pod: PodView | None) -> None:
+        if pod is None:
+            return
         # Not left to the next pass: the pod may be gone by then, and its tasks should move at once.
-        if pod and pod.state is State.ENDED and self.session:
+        if pod.state is State.ENDED and self.session:
             self.session.provisioner.note_ended(pod)
         self._woken.set()
 

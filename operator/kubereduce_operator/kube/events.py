@@ -51,7 +51,11 @@ class Events:
 
     async def warnings_about(self, namespace: str, uid: str) -> list[Object]:
         selector = f"involvedObject.uid={uid},type=Warning"
-        return [event async for event in self._kube.list(_path(namespace), fieldSelector=selector)]
+        try:
+            return [event async for event in self._kube.list(_path(namespace), fieldSelector=selector)]
+        except ApiError as error:
+            log.warning("Could not list Events: %s", error)
+            return []
 
 
 def _path(namespace: str) -> str:
