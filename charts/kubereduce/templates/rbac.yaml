@@ -21,10 +21,10 @@ subjects:
 
 {{- define "kubereduce.jobRules" -}}
 - {apiGroups: [kubereduce.dev], resources: [mapreducejobs], verbs: [get, list, watch, delete]}
-- {apiGroups: [kubereduce.dev], resources: [mapreducejobs/status], verbs: [patch, update]}
+- {apiGroups: [kubereduce.dev], resources: [mapreducejobs/status], verbs: [update]}
 - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, patch, delete]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [events], verbs: [create, list]}
 {{- end }}
 
 {{- define "kubereduce.leaseRules" -}}
