@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q
 ON_CLUSTER := $(BIN)/python -m tests.support.cluster
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: help demo cluster-demo test test-local test-cluster soak bench lint generate pin tools
+.PHONY: help demo cluster-demo test test-local test-cluster soak bench lint generate pin tools cluster-tools
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -13,7 +13,7 @@ help:
 demo: .venv/.product ## Count the words of Python's language reference on this machine
 	@$(BIN)/python -m tests.support.demo local
 
-cluster-demo: tools ## Do the same on a throwaway cluster, with the chart and its MinIO
+cluster-demo: cluster-tools ## Do the same on a throwaway cluster, with the chart and its MinIO
 	@$(ON_CLUSTER) $(ARGS) python -m tests.support.demo cluster
 
 test: lint tools ## Lint, check types and run all tests but the slow faults
@@ -28,7 +28,7 @@ test-cluster: tools ## Run the tests that need one
 soak: tools ## Run the slow and the random faults on a cluster
 	$(ON_CLUSTER) $(PYTEST) -m soak $(ARGS)
 
-bench: tools ## Time the product beside its peers; ARGS=--help lists the options
+bench: cluster-tools ## Time the product beside its peers; ARGS=--help lists the options
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.dev ## Run ruff, mypy and import-linter
@@ -48,6 +48,9 @@ pin: ## Pin new dependencies, with uv; ARGS=--upgrade moves all pins
 
 tools: .venv/.dev
 	@tests/support/install-tools .venv/tools
+
+cluster-tools: .venv/.dev
+	@tests/support/install-tools .venv/tools --cluster-only
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12 ...")'

@@ -143,7 +143,8 @@ class Input(ReadSettings):
     def _is_readable(self) -> Self:
         if not self.paths and self.format != "custom":
             raise ValueError("paths must name at least one file, folder or glob, unless format is custom")
-        for source in [self, *self.sources()]:
+        settings: list[ReadSettings] = [self, *self.sources()]
+        for source in settings:
             if source.format == "fixed" and source.record_size is None:
                 raise ValueError("the fixed format needs recordSize")
             if source.format == "custom" and self.format != "custom":

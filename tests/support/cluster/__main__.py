@@ -62,7 +62,11 @@ def main() -> int:
             if not args.as_is:
                 install(platform)
         enter = platform.enter if platform else ()
-        return 1 if any([meanwhile.wait(), subprocess.call([*enter, *(args.command or ["true"])])]) else 0
+        failed_meanwhile = meanwhile.wait()
+        status = subprocess.call([*enter, *(args.command or ["true"])])
+        if failed_meanwhile:
+            say(f"Failed, further up: {args.meanwhile}")
+        return status or failed_meanwhile
 
 
 try:

@@ -20,7 +20,8 @@ class Testbed:
 
     def can_run(self) -> bool:
         has_installers = all(map(shutil.which, ["apt-get", "micromamba"]))
-        return sys.platform == "linux" and os.geteuid() == 0 and has_installers and Path("/sys/fs/cgroup/cpu").is_dir()
+        has_cgroup_v1 = os.access("/sys/fs/cgroup/cpu", os.W_OK)
+        return has_installers and has_cgroup_v1 and succeeds("unshare", "--net", "--mount", "true")
 
     def up(self) -> None:
         run(TESTBED, "up")
