@@ -14,3 +14,5 @@ TOKEN_FILE = "/var/run/kubereduce/token"
 DELETED_JOB_FILE = "/var/run/kubereduce/job.json"
 DISK = "/tmp"
 TERMINATION_FILE = "/dev/termination-log"
+# The exit status after SIGTERM. With 0, the kubelet would call an evicted pod Succeeded and drop the cause.
+TERMINATED = 143

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from kubereduce_api.names import WORKER_CONTAINER
+from kubereduce_api.pods import TERMINATED
 from kubereduce_api.quantities import parse_quantity
 from kubereduce_api.reasons import Reason
 from kubereduce_operator.kube.client import ApiError, Object
@@ -58,6 +59,8 @@ def diagnose(pod: Object, *, gone: bool = False) -> Diagnosis:
         return disrupted
     if gone or "deletionTimestamp" in pod["metadata"]:
         return Diagnosis(State.ENDED, "the pod was deleted")
+    if terminated.get("exitCode") == TERMINATED and not is_finished(pod):
+        return Diagnosis(State.RUNNING)  # the kubelet says why it stopped a pod only along with the final phase
     if terminated and terminated.get("reason") != "ContainerStatusUnknown":
         return _exit("the worker", terminated)
     if is_finished(pod):

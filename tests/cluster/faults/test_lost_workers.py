@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from kubereduce_worker.publishing.markers import JOURNAL
 from tests.support.cluster import kubectl
 from tests.support.faults import evict, frozen, pool, reasons
 from tests.support.proxy import FaultyProxy
@@ -115,7 +116,7 @@ def test_a_frozen_publisher_that_wakes_leaves_a_later_jobs_output_alone(scene, n
     with PodFacingProxy(cluster.store.endpoint, cluster.host) as proxy, ExitStack() as thaw:
 
         def freeze_on_the_journal(method, path):
-            if method == "PUT" and "journal" in path and not is_frozen.is_set():
+            if method == "PUT" and path.endswith(JOURNAL) and not is_frozen.is_set():
                 pids.extend(thaw.enter_context(frozen(publisher)))
                 is_frozen.set()
 

@@ -8,7 +8,7 @@ from kubereduce_api import pods
 from kubereduce_worker.prestart import prestart
 
 # The first process of a container ignores a signal for which it has no handler.
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(pods.TERMINATED))
 for _ in range(int(os.environ[pods.SLOTS_VARIABLE])):
     prestart()
 

@@ -28,27 +28,35 @@ def main() -> int:
     logging.getLogger("kubereduce_worker").setLevel(logging.INFO)
     count, cachedir = int(os.environ[pods.SLOTS_VARIABLE]), Path(tempfile.mkdtemp(prefix="kubereduce-"))
     slots = [Slot(int(os.environ[pods.MEMORY_VARIABLE]) // count, cachedir, _print) for _ in range(count)]
-    problem = None
+    problem, status = None, 0
     if os.path.exists(pods.DELETED_JOB_FILE):
         problem = _clean_up(Job.model_validate_json(Path(pods.DELETED_JOB_FILE).read_bytes()), slots[0])
     else:
         try:
-            asyncio.run(_work(slots))
+            status = asyncio.run(_work(slots))
         except* Abandoned as group:
             problem = str(group.exceptions[0])
     if problem is None:
-        return 0
+        return status
     log.error(redact(problem))
     with suppress(OSError):
         Path(pods.TERMINATION_FILE).write_text(redact(problem))
     return 1
 
 
-async def _work(slots: list[Slot]) -> None:
+async def _work(slots: list[Slot]) -> int:
     link = HttpLink(os.environ[pods.COORDINATOR_VARIABLE], Path(pods.TOKEN_FILE))
     agent = Agent(await link.job(), slots, link)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, agent.stop)
+    status = 0
+
+    def terminate() -> None:
+        nonlocal status
+        status = pods.TERMINATED
+        agent.stop()
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminate)
     await agent.run()
+    return status
 
 
 def _clean_up(job: Job, slot: Slot) -> str | None:
