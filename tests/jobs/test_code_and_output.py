@@ -66,7 +66,7 @@ def test_a_job_file_that_is_edited_in_mid_job_runs_as_it_began(run, tmp_path):
 @pytest.mark.parametrize(
     ("output", "compression", "query"),
     [
-        ("csv", None, "read_csv('{}/*.csv', header=true, types=['VARCHAR', 'BIGINT'])"),
+        ("csv", None, "read_csv('{}/*.csv', header=true, quote='\"', escape='\"', types=['VARCHAR', 'BIGINT'])"),
         ("jsonl", "zstd", "read_json('{}/*.jsonl.zst')"),
         ("parquet", "gzip", "read_parquet('{}/*.parquet')"),
     ],

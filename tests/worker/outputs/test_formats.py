@@ -85,6 +85,7 @@ def test_floats_of_every_size_have_pythons_digits():
         ("fixed", "part-00000.bin", [b"ab", b"\n\0"], b"ab\n\0"),
         ("tsv", "part-00000.tsv", [8.0, np.float32(0.5), np.arange(2)], b"k\t8.0\nk\t0.5\nk\t[0, 1]\n"),
         ("tsv", "part-00000.tsv", [HTTPMethod.GET, HTTPStatus.OK], b"k\tGET\nk\t200\n"),
+        ("tsv", "part-00000.tsv", [np.datetime64(10**9, "ns")], b'k\t"1970-01-01T00:00:01"\n'),
         ("csv", "part-00000.csv", ["", None, "=1", Decimal("1.10")], b'key,value\nk,""\nk,\nk,=1\nk,1.10\n'),
     ],
 )
@@ -192,7 +193,8 @@ def test_bytes_depend_on_neither_batches_nor_column_types(tmp_path_factory, outp
         ("jsonl", [], [1, "\ud800", 2], "pickle"),
         ("jsonl", 1, {1, 2}, "pickle"),
         ("jsonl", 1, {(1, 2): 3}, "pickle"),
-        ("jsonl", 1, Decimal(1), "csv or parquet"),
+        ("jsonl", 1, Decimal(1), "parquet"),
+        ("csv", 1, np.datetime64(1, "ns"), "Round it"),
         ("text", "a", 1, "tsv"),
         ("text", "a", None, "tsv"),
         ("fixed", b"a", "a", "text"),

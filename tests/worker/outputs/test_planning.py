@@ -56,6 +56,15 @@ def test_another_jobs_scratch_is_no_obstacle(new_job, root, store):
     assert new_job(spec=reading(f"{root}/in")).plan() == new_job(spec=reading(f"{root}/in")).plan()
 
 
+def test_an_output_that_cannot_be_written_is_found_even_with_scratch_elsewhere(tmp_path):
+    (tmp_path / "in").write_text("a\n")
+    spec = reading(tmp_path / "in", storage={"scratch": str(tmp_path / "scratch")})
+    with pytest.raises(TaskError, match=r"cannot write .*/in/out"):
+        ByHand(tmp_path, tmp_path / "in/out", spec=spec).plan()
+    ByHand(tmp_path, tmp_path / "out", spec=spec).plan()
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_missing_bucket_is_named(tmp_path, bucket):
     with pytest.raises(TaskError, match="the bucket absent does not exist"):
         ByHand(tmp_path, "s3://absent/out", spec=reading(bucket.write("in", "a\n"))).plan()

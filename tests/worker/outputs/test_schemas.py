@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubereduce_worker.errors import TaskError
+from kubereduce_worker.outputs import parquet_types
 from tests.worker.outputs.harness import ByHand
 
 UNEVEN = [
@@ -48,6 +49,21 @@ def test_nested_types_widen_across_parts(tmp_path):
     job = ByHand(tmp_path, format="parquet").write([(1, first)], [(2, second)]).finish()
     assert len({pq.read_schema(io.BytesIO(part)).to_string() for part in job.parts()}) == 1
     assert job.pairs() == [(1, first | {"dict": {"a": None, "b": None}}), (2, second)]
+
+
+def test_lists_of_nothing_but_none(tmp_path):
+    first, second = {"a": [None, None], "b": [(None, 1), (None, 2)]}, {"a": [None] * 3, "b": [None, (None, 0.5)]}
+    job = ByHand(tmp_path, format="parquet").write([(1, first)], [(2, second)]).finish()
+    assert job.pairs() == [(1, first), (2, second)]
+
+
+def test_sparse_dicts_are_converted_in_pieces_to_the_same_bytes(tmp_path, monkeypatch):
+    pairs = [(n, {f"top{n % 7}": n, "inner": {f"word{n}": n}}) for n in range(30)]
+    whole = ByHand(tmp_path, format="parquet").write(pairs).finish().parts()
+    monkeypatch.setattr(parquet_types, "_MOST_GAPS", 10)
+    assert ByHand(tmp_path, format="parquet").write(pairs).finish().parts() == whole
+    with pytest.raises(TaskError, match="so few keys in common"):
+        ByHand(tmp_path, format="parquet").write([(1, [value["inner"] for _, value in pairs])])
 
 
 @pytest.mark.parametrize("apart", [False, True])

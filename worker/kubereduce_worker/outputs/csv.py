@@ -14,6 +14,7 @@ from kubereduce_api.limits import MIB
 from kubereduce_api.spec import Output
 from kubereduce_worker.outputs.files import create_part, open_part
 from kubereduce_worker.outputs.json_text import bare_column, json_texts
+from kubereduce_worker.outputs.numpy_values import NUMPY_TYPES, from_numpy
 from kubereduce_worker.outputs.strings import (
     TEXT,
     characters_in,
@@ -43,8 +44,8 @@ def from_python(items: Sequence[Any], column: str) -> pa.Array:
 
 def _bare_text(item: Any) -> Any:
     """An ellipsis for what is written as JSON."""
-    if isinstance(item, np.generic):
-        item = item.item()
+    if isinstance(item, NUMPY_TYPES):
+        item = from_numpy(item)
     if item is None or isinstance(item, str):
         return item
     if isinstance(item, date | time):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kubereduce_worker.outputs.numpy_values import NUMPY_TYPES, from_numpy
 from kubereduce_worker.outputs.strings import TEXT, concatenate, escape, fill_null, literal, text_column
 from kubereduce_worker.outputs.unfit import Unfit, not_unicode, unfit_type
 from kubereduce_worker.pairs import is_pickled, to_python
@@ -24,15 +25,15 @@ _SMALLEST_PLAIN, _LARGEST_PLAIN = 1e-4, 1e10
 def _as_json(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, np.generic | np.ndarray) and not isinstance(value, np.longdouble | np.clongdouble):
-        return value.tolist()
+    if isinstance(value, NUMPY_TYPES):
+        return from_numpy(value)
     raise _not_json(type(value))
 
 
 def _not_json(kind: type) -> Unfit:
     if issubclass(kind, bytes | bytearray):
         return unfit_type(kind, "text, fixed or parquet")
-    return unfit_type(kind, "csv or parquet" if kind is Decimal else "pickle")
+    return unfit_type(kind, "parquet" if kind is Decimal else "pickle")
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_as_json).encode

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from kubereduce_api.limits import MIB
 from kubereduce_api.spec import Output
-from kubereduce_worker.outputs.parquet_types import from_native, from_python
+from kubereduce_worker.outputs.parquet_types import from_native, from_python, list_offsets
 from kubereduce_worker.outputs.unfit import Unfit
 
 __all__ = ["from_native", "from_python", "read", "write"]
@@ -70,5 +70,5 @@ def _sizes(column: pa.Array) -> NDArray[Any]:
             sizes += _sizes(field)
     elif pa.types.is_list(kind):
         totals = np.concatenate([[0], np.cumsum(_sizes(column.flatten()))])
-        sizes += np.diff(totals[np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy())], prepend=0)
+        sizes += np.diff(totals[list_offsets(column)])
     return sizes

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from kubereduce_api.limits import MAX_KEY_DEPTH
+from kubereduce_worker.outputs.numpy_values import NUMPY_TYPES, from_numpy
 from kubereduce_worker.outputs.shape import check_width, conflict, tuple_fields
 from kubereduce_worker.outputs.strings import text_column
 from kubereduce_worker.outputs.unfit import Unfit, unfit_type
@@ -29,7 +31,12 @@ _SCALARS = {
 _FAMILIES = {kind: kind for kind in (*_SCALARS, Decimal, dict, tuple, list)} | {bytearray: bytes}
 _SHORT_OFFSETS = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
 _DECIMAL_DIGITS = 38
+_MOST_GAPS = 1 << 21
 CONVERSION_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError)
+
+
+class TooSparse(Unfit):
+    """Nulls for the keys that dicts lack would fill the memory. Fewer rows at a time may fit."""
 
 
 def from_native(column: pa.Array) -> pa.Array:
@@ -42,8 +49,8 @@ def from_native(column: pa.Array) -> pa.Array:
 
 def from_python(items: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
     kinds = set(map(type, items)) - {NoneType}
-    if any(issubclass(kind, np.generic | np.ndarray) for kind in kinds):
-        items = [item.tolist() if isinstance(item, np.generic | np.ndarray) else item for item in items]
+    if any(issubclass(kind, NUMPY_TYPES) for kind in kinds):
+        items = [from_numpy(item) if isinstance(item, NUMPY_TYPES) else item for item in items]
         kinds = set(map(type, items)) - {NoneType}
     families = set(map(_family, kinds))
     if not families:
@@ -59,6 +66,28 @@ def from_python(items: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
         raise out_of_range(column, error) from None
 
 
+def widen(column: pa.Array | None, count: int, kind: pa.DataType) -> pa.Array:
+    """Arrow's own cast gives an invalid array for nulls inside a list."""
+    if column is None or column.null_count == count:
+        return pa.nulls(count, kind)
+    if column.type == kind:
+        return column
+    if not pa.types.is_nested(kind):
+        return column.cast(kind)
+    mask = column.is_null() if column.null_count else None
+    if pa.types.is_struct(kind):
+        present = dict(zip(column.type.names, column.flatten(), strict=True))
+        fields = [widen(present.get(field.name), count, field.type) for field in kind]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=mask)
+    items = column.flatten()
+    return pa.ListArray.from_arrays(list_offsets(column), widen(items, len(items), kind.value_type), mask=mask)
+
+
+def list_offsets(column: pa.Array) -> NDArray[np.int32]:
+    """Where each list starts in `column.flatten()`, and where the last one ends."""
+    return np.cumsum(np.insert(column.value_lengths().fill_null(0).to_numpy(), 0, 0), dtype=np.int32)
+
+
 def entry_names(dicts: Iterable[dict[Any, Any]]) -> list[str]:
     """In the order first seen."""
     names = list(dict.fromkeys(chain.from_iterable(dicts)))
@@ -67,6 +96,11 @@ def entry_names(dicts: Iterable[dict[Any, Any]]) -> list[str]:
             problem = f"a dict with a key of type {type(name).__name__}, which cannot name a column"
             raise Unfit(f"{problem}. Use strings, or set output.format to jsonl")
     return list(text_column(names).to_pylist())
+
+
+def check_gaps(dicts: Iterable[dict[Any, Any]], cells: int) -> None:
+    if cells - sum(map(len, dicts)) > _MOST_GAPS:
+        raise TooSparse("so many dicts with so few keys in common. Set output.format to jsonl")
 
 
 def out_of_range(column: str, error: Exception) -> Unfit:
@@ -108,6 +142,7 @@ def _nested(items: Sequence[Any], family: type, column: str, depth: int) -> pa.A
     if family is dict:
         names = entry_names(present)
         check_width(len(names))
+        check_gaps(present, len(items) * len(names))
         if not names:
             return pa.array(items, pa.struct([]))
         entries = [

@@ -11,7 +11,14 @@ import pyarrow as pa
 from kubereduce_api.reasons import Reason
 from kubereduce_api.spec import Output
 from kubereduce_worker.errors import TaskError
-from kubereduce_worker.outputs.parquet_types import CONVERSION_ERRORS, entry_names, out_of_range
+from kubereduce_worker.outputs.parquet_types import (
+    CONVERSION_ERRORS,
+    TooSparse,
+    check_gaps,
+    entry_names,
+    out_of_range,
+    widen,
+)
 from kubereduce_worker.outputs.shape import ENTRY, KEY, VALUE, Layout, Shape, check_width
 from kubereduce_worker.outputs.unfit import Unfit, cut, encode_or_blame
 from kubereduce_worker.pairs import Pairs, is_pickled, to_python
@@ -90,28 +97,41 @@ def fitting(output: Output) -> Iterator[None]:
 
 
 def _as_rows(pairs: Pairs, output: Output) -> Iterator[tuple[Rows, Shape]]:
-    table = table_format(output)
-
-    def convert(column: pa.Array, source: str) -> pa.Array:
-        return table.from_python(to_python(column), source) if is_pickled(column.type) else table.from_native(column)
-
-    if not is_pickled(pairs.values.type):
-        yield _with_shape({KEY: convert(pairs.keys, KEY), VALUE: convert(pairs.values, VALUE)}, has_dicts=False)
+    try:
+        rows = _convert(pairs, output)
+    except TooSparse:
+        if len(pairs.keys) == 1:
+            raise
+    else:
+        yield rows
         return
+    half = len(pairs.keys) // 2
+    yield from _as_rows(cut(pairs, 0, half), output)
+    yield from _as_rows(cut(pairs, half, len(pairs.keys)), output)
+
+
+def _convert(pairs: Pairs, output: Output) -> tuple[Rows, Shape]:
+    table = table_format(output)
+    keys = (
+        table.from_python(to_python(pairs.keys), KEY) if is_pickled(pairs.keys.type) else table.from_native(pairs.keys)
+    )
+    if not is_pickled(pairs.values.type):
+        return _with_shape({KEY: keys, VALUE: table.from_native(pairs.values)}, has_dicts=False)
     values = to_python(pairs.values)
     dicts = [value if isinstance(value, dict) else {} for value in values]
-    plain = [None if isinstance(value, dict) else value for value in values]
-    has_dicts = any(issubclass(kind, dict) for kind in set(map(type, values)))
     names = entry_names(dicts)
     if output.columns:
         names = list(filter(set(output.columns).__contains__, names))
     check_width(len(names))
-    step = _MOST_CELLS // (len(names) + 2)
-    for at in range(0, len(values), step):
-        columns = {KEY: convert(cut(pairs, at, step).keys, KEY), VALUE: table.from_python(plain[at : at + step], VALUE)}
-        some = dicts[at : at + step]
-        columns |= {ENTRY + n: table.from_python([row.get(n) for row in some], ENTRY + n) for n in names}
-        yield _with_shape(columns, has_dicts=has_dicts)
+    check_gaps(dicts, len(dicts) * len(names))
+    plain = [None if isinstance(value, dict) else value for value in values]
+    columns = {KEY: keys, VALUE: table.from_python(plain, VALUE)}
+    columns |= {ENTRY + name: table.from_python([row.get(name) for row in dicts], ENTRY + name) for name in names}
+    return _with_shape(columns, has_dicts=any(issubclass(kind, dict) for kind in set(map(type, values))))
+
+
+def _leaves(kind: pa.DataType) -> int:
+    return sum(_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1
 
 
 def _with_shape(columns: dict[str, pa.Array], *, has_dicts: bool) -> tuple[Rows, Shape]:
@@ -124,7 +144,7 @@ def _with_shape(columns: dict[str, pa.Array], *, has_dicts: bool) -> tuple[Rows,
 def _write_rows(path: Path, output: Output, shape: Shape, rows: Iterable[Rows], beat: Callable[[], None]) -> None:
     layout = shape.layout(output.columns)
     schema = shape.schema(layout)
-    step = max(1, _MOST_CELLS // len(layout))
+    step = max(1, _MOST_CELLS // sum(map(_leaves, schema.types)))
 
     def batches() -> Iterator[pa.RecordBatch]:
         for count, columns in rows:
@@ -141,10 +161,8 @@ def _write_rows(path: Path, output: Output, shape: Shape, rows: Iterable[Rows], 
 def _conform(columns: dict[str, pa.Array], count: int, layout: Layout, schema: pa.Schema) -> pa.RecordBatch:
     arrays = []
     for source, field in zip(layout.values(), schema, strict=True):
-        column = columns.get(source)
         try:
-            is_empty = column is None or column.null_count == count
-            arrays.append(pa.nulls(count, field.type) if is_empty or column is None else column.cast(field.type))
+            arrays.append(widen(columns.get(source), count, field.type))
         except CONVERSION_ERRORS as error:
             raise out_of_range(field.name, error) from None
     return pa.RecordBatch.from_arrays(arrays, schema=schema)

@@ -18,7 +18,7 @@ from kubereduce_worker.inputs import InputFile, list_inputs, plan_splits
 from kubereduce_worker.planning.plan import Plan, save_plan
 from kubereduce_worker.planning.stages import SMALL_SHARE_BYTES, list_stages, reducers_by_step
 from kubereduce_worker.publishing.existing import existing_names, is_inside, refuse_to_replace
-from kubereduce_worker.publishing.markers import Claim, mark_scratch
+from kubereduce_worker.publishing.markers import Claim, check_writable, mark_scratch
 from kubereduce_worker.tasks.blame import job_code
 from kubereduce_worker.tasks.context import TaskContext
 
@@ -41,6 +41,8 @@ def run_plan(attempt: Attempt) -> list[Stage]:
     reducers = reducers_by_step(code.steps, spec, input_bytes, len(splits))
     check_shuffles(code.steps, reducers, spec)
 
+    if spec.storage.scratch and not attempt.job.sandbox:
+        check_writable(attempt)
     mark_scratch(attempt)
     upload_frozen(attempt, plan.frozen)
     ctx.upload_side_outputs()

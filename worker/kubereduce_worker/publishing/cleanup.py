@@ -1,6 +1,5 @@
 """The clean-up task: after success, or for a job that was deleted or interrupted at any stage."""
 
-import os
 from contextlib import suppress
 
 from pydantic import ValidationError
@@ -9,9 +8,9 @@ from kubereduce_worker.attempt.attempt import Attempt
 from kubereduce_worker.errors import ScratchDamaged
 from kubereduce_worker.publishing.existing import existing_names
 from kubereduce_worker.publishing.journal import Journal
-from kubereduce_worker.publishing.markers import JOURNAL, OWNER, TMP, Claim, read_owner
+from kubereduce_worker.publishing.markers import JOURNAL, OWNER, TMP, Claim, read_owner, remove_if_empty
 from kubereduce_worker.publishing.publish import carry_out, is_published, refuse_in_sandbox
-from kubereduce_worker.storage import join, local_path
+from kubereduce_worker.storage import join
 
 
 def run_cleanup(attempt: Attempt) -> None:
@@ -28,9 +27,3 @@ def run_cleanup(attempt: Attempt) -> None:
     claim.withdraw()
     store.delete_tree(root)
     remove_if_empty(join(attempt.job.spec.output.path, TMP), *(owner.new_folders if owner else ()))
-
-
-def remove_if_empty(*folders: str) -> None:
-    for path in filter(None, map(local_path, folders)):
-        with suppress(OSError):
-            os.rmdir(path)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kubereduce_api.tasks import StageKind
-from kubereduce_worker.publishing.cleanup import remove_if_empty
-from kubereduce_worker.publishing.markers import CLAIM, JOURNAL, OWNER, PUBLISHED, TMP, read_owner
+from kubereduce_worker.publishing.markers import CLAIM, JOURNAL, OWNER, PUBLISHED, TMP, read_owner, remove_if_empty
 from kubereduce_worker.storage import Store, join
 
 _STAGE = rf"({'|'.join(StageKind)})\d*"

@@ -50,11 +50,30 @@ def read_owner(url: str, store: Store) -> Owner | None:
 
 def mark_scratch(attempt: Attempt) -> None:
     """The job's first write. It lasts until clean-up, so its absence tells a stale attempt that the job is over."""
-    root = attempt.destination.root
+    url = join(attempt.destination.root, OWNER)
     owner = Owner.of(attempt.job)
-    if path := local_path(root):
-        owner.new_folders = [str(folder) for folder in Path(os.path.abspath(path)).parents if not folder.exists()]
-    attempt.store.create(join(root, OWNER), owner.model_dump_json().encode())
+    owner.new_folders = _missing_folders(url)
+    attempt.store.create(url, owner.model_dump_json().encode())
+
+
+def check_writable(attempt: Attempt) -> None:
+    """With scratch elsewhere, nothing else would write to the output until all the work was done."""
+    url = join(attempt.job.spec.output.path, f"{TMP}/_probe-{attempt.job.uid}")
+    new_folders = _missing_folders(url)
+    attempt.store.write(url, b"")
+    attempt.store.delete([url])
+    remove_if_empty(*new_folders)
+
+
+def remove_if_empty(*folders: str) -> None:
+    for path in filter(None, map(local_path, folders)):
+        with suppress(OSError):
+            os.rmdir(path)
+
+
+def _missing_folders(url: str) -> list[str]:
+    path = local_path(url)
+    return [str(folder) for folder in Path(os.path.abspath(path)).parents if not os.path.exists(folder)] if path else []
 
 
 class Claim:
