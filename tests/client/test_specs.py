@@ -10,6 +10,7 @@ from kubereduce import SpecError
 from kubereduce.specs.definition import Definition
 from kubereduce.specs.documents import write_document
 from kubereduce.specs.placement import cluster_manifest, local_job, memory_bytes, path_that_pods_lack
+from kubereduce_api.display import printable
 
 MANIFEST = """\
 apiVersion: kubereduce.dev/v1alpha1
@@ -212,4 +213,5 @@ def test_a_printed_manifest_quotes_what_kubernetes_would_misread():
     words = ["y", "n", "no", "1e3", "08", "0o17", "a\n  b\n"]
     printed = write_document(words)
     assert yaml.safe_load(printed) == words
+    assert yaml.safe_load(printable(write_document(["one\u202e\ntwo"]))) == ["one\u202e\ntwo"]
     assert all(f'"{word}"' in printed for word in words[:-1])

@@ -8,6 +8,7 @@ import yaml
 
 from kubereduce.errors import SpecError
 from kubereduce.specs.fields import FieldPath
+from kubereduce_api.display import printable
 
 _TAG = "tag:yaml.org,2002:"
 _BASE_60 = re.compile(r"[-+]?[0-9_]+(:[0-9]+)+(\.[0-9_]*)?")
@@ -52,6 +53,8 @@ class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
         """Kubernetes reads some words that PyYAML leaves bare, such as `y` and `1e3`, as booleans and numbers."""
         style = "|" if "\n" in data else None if re.match("[A-Za-z]..", data) else '"'
+        if printable(data) != data:
+            style = '"'  # only here does an escape mean its character
         return self.represent_scalar(f"{_TAG}str", data, style)
 
 
