@@ -47,6 +47,7 @@ class Coordinator:
             first = error.errors(include_input=False)[0]
             raise web.HTTPBadRequest(text=f"{'.'.join(map(str, first['loc']))}: {first['msg']}"[:500]) from None
         reconciler, pod = await self._admit(request)  # the pod may have changed while the body arrived
+        reconciler.fleet.callers.add(pod.name)
         if reconciler.resource.is_deleted or (reconciler.resource.status.finished and not reconciler.session):
             return _json(Reply(exit=True))
         if reconciler.session is None:

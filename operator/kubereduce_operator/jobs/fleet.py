@@ -36,6 +36,8 @@ class Fleet:
         self.pods: dict[str, PodView] = {}
         self.has_run = False
         """Whether any worker was seen to start."""
+        self.callers: set[str] = set()
+        """Pods that have called the coordinator. A quick one is done before its status says that it runs."""
         self._kube = kube
         self._namespace = namespace
         self._versions: dict[str, int] = {}
@@ -69,6 +71,9 @@ class Fleet:
         """How long the pod has been seen in its present state."""
         return time.monotonic() - self._since[pod.name]
 
+    def is_waiting(self, pod: PodView) -> bool:
+        return pod.state not in (State.RUNNING, State.ENDED) and pod.name not in self.callers
+
     @property
     def unfinished(self) -> list[PodView]:
         return [pod for pod in self.pods.values() if not pod.is_finished]
@@ -86,7 +91,7 @@ class Fleet:
     async def release(self, pods: Iterable[PodView]) -> None:
         """Sees that pods which are no longer wanted stop. Those that have run are kept, for their logs."""
         unwanted = [pod for pod in pods if not (pod.is_finished or pod.is_deleted or pod.name in self._halted)]
-        await self.delete(pod for pod in unwanted if pod.state not in (State.RUNNING, State.ENDED))
+        await self.delete(filter(self.is_waiting, unwanted))
         now = time.monotonic()
         for pod in unwanted:
             is_overdue = now - self._unwanted_since.setdefault(pod.name, now) > _EXIT_SECONDS

@@ -22,6 +22,8 @@ Kind = tuple[Role, int]
 
 _CONTACT_SECONDS = 30
 """How long a running worker has to call, and a kubelet to take up its pod."""
+_SHUN_SECONDS = 120
+"""Kubernetes goes on placing pods on a dead node for most of a minute."""
 _SLOW_SECONDS = 5
 _REFUSAL_SECONDS = 1
 _MAX_BACKOFF_SECONDS = 30
@@ -41,6 +43,7 @@ class Provisioner:
         self._false_starts: dict[str, Diagnosis] = {}
         """The pods that ended without ever calling, since one last called."""
         self._delay: tuple[float, Diagnosis] | None = None
+        self._silent_nodes: dict[str, float] = {}
         self._create_at = 0.0
         self._backoff = 0.5
 
@@ -66,8 +69,10 @@ class Provisioner:
 
     async def reconcile(self) -> None:
         scheduler, fleet = self._scheduler, self._fleet
+        silent = [pod for pod in fleet.unfinished if pod.name in scheduler.silent or self._give_up_on(pod)]
+        self._silent_nodes |= {pod.node: time.monotonic() for pod in silent if pod.node and not pod.is_deleted}
+        await fleet.delete(silent)
         await self._create_missing()
-        await fleet.delete([pod for pod in fleet.unfinished if pod.name in scheduler.silent or self._give_up_on(pod)])
         await fleet.release([pod for pod in fleet.unfinished if not self._is_live(pod)])
         await fleet.delete(self._excess())
         await self._report_trouble()
@@ -100,8 +105,7 @@ class Provisioner:
         return balance
 
     def _waiting(self) -> list[PodView]:
-        pods = self._fleet.unfinished
-        return [pod for pod in pods if pod.state not in (State.RUNNING, State.ENDED) and not self.has_joined(pod)]
+        return list(filter(self._fleet.is_waiting, self._fleet.unfinished))
 
     def _excess(self) -> list[PodView]:
         """Only pods that have not started. One that runs may hold a result, so the scheduler lets it go."""
@@ -130,8 +134,9 @@ class Provisioner:
     async def _create(self, kind: Kind) -> bool:
         role, memory = kind
         self._refusals.pop(kind, None)
+        shunned = [node for node, when in self._silent_nodes.items() if time.monotonic() - when < _SHUN_SECONDS]
         try:
-            await self._fleet.create(self._builder.worker(role, self._scheduler.sizes[role], memory))
+            await self._fleet.create(self._builder.worker(role, self._scheduler.sizes[role], memory, shunned))
         except Refused as refusal:
             self._fail(Reason.INVALID_JOB, str(refusal))
         except ApiError as error:

@@ -1,6 +1,7 @@
 """The pod for a worker: safe defaults, then the job's template, then what no template may change."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import PurePosixPath
@@ -11,7 +12,7 @@ from kubereduce_api.quantities import parse_bytes
 from kubereduce_api.spec import Resources
 from kubereduce_api.tasks import Job
 from kubereduce_operator.kube.client import Object
-from kubereduce_operator.pods.template import checked_template, merge
+from kubereduce_operator.pods.template import NODE_PREFERENCES, checked_template, merge
 from kubereduce_operator.scheduler import PodSize, Role
 from kubereduce_operator.settings import Settings
 
@@ -35,7 +36,7 @@ class PodBuilder:
     image: str
     settings: Settings
 
-    def worker(self, role: Role, size: PodSize, memory: int) -> Object:
+    def worker(self, role: Role, size: PodSize, memory: int, shunned_nodes: Sequence[str] = ()) -> Object:
         """`memory` is above the size's own after a kill."""
         job = self.job
         pool = job.spec.map if role is Role.MAP else job.spec.reduce
@@ -45,6 +46,8 @@ class PodBuilder:
         if source := job.spec.code.config_map:
             volume = {"configMap": {"name": source.name, "items": [{"key": source.key, "path": _CODE.name}]}}
             pod = merge(pod, _mounted("kubereduce-code", volume, _CODE.parent))
+        if shunned_nodes:
+            pod = merge(pod, _away_from(shunned_nodes))
         return pod
 
     def cleanup(self, size: PodSize, job_json: str) -> Object:
@@ -123,6 +126,12 @@ def _defaults(job: Job, settings: Settings) -> Object:
             "terminationGracePeriodSeconds": 10,
         },
     }
+
+
+def _away_from(nodes: Sequence[str]) -> Object:
+    elsewhere = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
+    wish = {"weight": 100, "preference": {"matchFields": elsewhere}}
+    return {"spec": {"affinity": {"nodeAffinity": {NODE_PREFERENCES: [wish]}}}}
 
 
 def _mounted(name: str, volume: Object, folder: PurePosixPath) -> Object:

@@ -8,7 +8,10 @@ from kubereduce_api.names import WORKER_CONTAINER
 from kubereduce_operator.kube.client import Object
 from kubereduce_operator.settings import Settings
 
-# As in Kubernetes' own patches, entries of these lists are matched by a key. Other lists are replaced.
+NODE_PREFERENCES = "preferredDuringSchedulingIgnoredDuringExecution"
+
+# A list is replaced, unless it is added to or, as in Kubernetes' own patches, its entries are matched by a key.
+_ADDED_TO = ("envFrom", NODE_PREFERENCES)
 _LIST_KEYS = {"containers": "name", "volumes": "name", "env": "name", "volumeMounts": "mountPath"}
 _SET_ELSEWHERE = {"image": "spec.image", "resources": "spec.map.resources and spec.reduce.resources"}
 
@@ -90,7 +93,7 @@ def merge(base: Any, over: Any, field: str = "") -> Any:
         return base | {key: merge(base.get(key), value, key) for key, value in over.items()}
     if not (isinstance(base, list) and isinstance(over, list)):
         return over
-    if field == "envFrom":
+    if field in _ADDED_TO:
         return base + over
     if field not in _LIST_KEYS:
         return over

@@ -84,7 +84,7 @@ def test_a_backup_finishes_the_task_of_a_stuck_worker(scene):
 def test_a_lost_node_costs_no_finished_map_and_its_return_changes_nothing(scene, namespace, cluster, fault):
     cluster.require_node_faults()
     preference = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["node2"]}]}
-    affinity = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}]}
+    affinity = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 10, "preference": preference}]}
     held = scene.gate.hold("map-3")
     with cluster.release.changed(nodeSelector={"kubernetes.io/hostname": "node1"}):
         job = scene.start(maxAttempts=1, podTemplate={"spec": {"affinity": {"nodeAffinity": affinity}}})
@@ -92,6 +92,9 @@ def test_a_lost_node_costs_no_finished_map_and_its_return_changes_nothing(scene,
         with getattr(cluster, fault)("node2"):
             held.release()
             assert reasons(scene.finish(job)) == ["WorkerLost"]
+            assert [pod["metadata"]["name"] for pod in job.pods() if pod["spec"]["nodeName"] == "node2"] == [
+                held.wait()
+            ]
         wait_until(lambda: held.wait() not in namespace.kubectl("get", "pods"), "the node to come back", 120)
         kubectl("wait", "--for=condition=Ready", "node/node2", "--timeout=120s")
     scene.assert_output(job)
