@@ -37,6 +37,13 @@ class Crew:
         if self._ledger.publishing:
             self._not_before[StageKind.PUBLISH] = now + self._settings.lease_seconds
 
+    def stop_expecting(self) -> bool:
+        """Returns whether that ends a wait. A publisher's stays, as a pod that was removed by force may still run."""
+        waits = len(self._not_before)
+        kept = StageKind.PUBLISH if self._ledger.publishing else None
+        self._not_before = {kind: until for kind, until in self._not_before.items() if kind is kept}
+        return len(self._not_before) < waits
+
     def join(self, info: WorkerInfo, slots: int, now: float) -> Worker:
         record = self._attempts.history.workers[info.name] = WorkerRecord(*info, slots=slots, joined=now)
         worker = self.active[info.name] = self._attempts.workers[info.name] = Worker(info, record)

@@ -140,6 +140,11 @@ class Scheduler:
             with self._event(now):
                 self._crew.lose(worker, Failure(reason=reason, message=tidy(message)), now, stopped=stopped)
 
+    def all_workers_known(self, now: float) -> None:
+        """Every pod that may be running has called, so a successor need not wait for others."""
+        if self._crew.stop_expecting():
+            self.tick(now)
+
     def fail(self, reason: Reason, message: str, now: float) -> None:
         with self._event(now):
             self._end_in_failure(JobFailure(reason, message), now)

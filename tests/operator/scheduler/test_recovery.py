@@ -64,10 +64,23 @@ def test_a_successor_lets_an_unseen_publishers_lease_lapse():
     publisher.is_silent = True
     job.restart()
     pod = job.pod("map")
+    job.scheduler.all_workers_known(job.now)
     job.wait(14)
     assert pod.tasks == []
     job.wait(1)
     assert pod.tasks == ["publish-0"]
+
+
+@pytest.mark.parametrize("all_known", [False, True])
+def test_a_successor_cleans_up_without_delay_only_if_every_pod_has_called(all_known):
+    job, pod = Job.planned(maps=1, reduces=0)
+    job.restart()
+    job.wait(3)
+    if all_known:
+        job.scheduler.all_workers_known(job.now)
+    pod.finish("map-0")
+    pod.finish("publish-0")
+    assert pod.tasks == (["cleanup-0"] if all_known else [])
 
 
 def test_a_late_heartbeat_changes_nothing():
