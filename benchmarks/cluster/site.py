@@ -4,9 +4,10 @@ import json
 import os
 import re
 import urllib.request
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property, partial
+from operator import sub
 from pathlib import Path
 
 from benchmarks.cluster import spark
@@ -16,9 +17,22 @@ from benchmarks.local import KUBEREDUCE, Machine, bytes_shuffled
 from benchmarks.measure import NoResult, Run
 from benchmarks.races import Contender
 from benchmarks.workloads import Workload
+from kubereduce_api.display import size
 from kubereduce_api.status import JobStatus, Phase
 from tests.support.cluster import Cluster, Namespace, platforms
 from tests.support.cluster.commands import run as run_command
+from tests.support.s3 import S3
+
+
+def traffic(minio: S3) -> list[int]:
+    """The requests that it has served, the bytes that it has received, and those that it has sent."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{minio.endpoint}/minio/metrics/v3/api/requests") as response:
+        metrics = response.read().decode()
+    return [
+        round(sum(map(float, re.findall(rf"(?m)^minio_api_requests_{name}\{{.*\}} (\S+)$", metrics))))
+        for name in ("total", "traffic_received_bytes", "traffic_sent_bytes")
+    ]
 
 
 class Site:
@@ -41,35 +55,23 @@ class Site:
         return url
 
     def on_cluster(self, workload: Workload, source: Path, copies: int = 1) -> Contender:
-        url = self.upload(source)
+        manifests = self._manifests(workload, self.upload(source), copies)
 
         def run_jobs(folder: Path) -> Run:
-            with self._fresh_output() as requests:
-                manifests = self._manifests(workload, url, copies)
-                try:
-                    run = apply_and_wait(
-                        self._namespace, manifests, ".status.completionTime", self._machine.limits().seconds
-                    )
-                    self._note(
-                        run, [JobStatus.model_validate(job["status"]) for job in self._namespace.get("mrj")["items"]]
-                    )
-                finally:
-                    clear(self._namespace)
-            run.notes |= requests
+            try:
+                seconds = self._machine.limits().seconds
+                run = apply_and_wait(self._namespace, manifests, ".status.completionTime", seconds)
+                jobs = self._namespace.get("mrj")["items"]
+            finally:
+                clear(self._namespace)
+            self._note(run, [JobStatus.model_validate(job["status"]) for job in jobs])
             return run
 
-        return Contender("kubereduce, on the cluster", run_jobs, lambda folder: self._digest(workload, folder, copies))
+        return self._metered("kubereduce, on the cluster", run_jobs, workload, copies)
 
     def through_store(self, workload: Workload, source: Path) -> Contender:
         arguments = self._machine.job_arguments(workload, self.upload(source), f"{self._bucket}/out/job-0/")
-
-        def run_job(folder: Path) -> Run:
-            with self._fresh_output() as requests:
-                run = self._machine.run_job(arguments, folder)
-            run.notes |= requests
-            return run
-
-        return Contender("kubereduce run, through MinIO", run_job, lambda folder: self._digest(workload, folder, 1))
+        return self._metered("kubereduce run, through MinIO", partial(self._machine.run_job, arguments), workload, 1)
 
     def spark(self, workload: str, source: Path) -> list[Contender]:
         name = "spark_on_cluster"
@@ -102,20 +104,21 @@ class Site:
         run.notes["tasks"] = " by ".join(f"{stage.tasks:,}" for stage in statuses[0].stages)
         run.notes["failed attempts"] = sum(stage.failed for status in statuses for stage in status.stages)
 
-    @contextmanager
-    def _fresh_output(self) -> Iterator[dict[str, str]]:
-        """Gives a dict that, after the block, holds the requests that MinIO served during it."""
-        if self._bucket.keys("out/"):
-            self._store.fs.rm(f"{self._bucket}/out/", recursive=True)
-        notes, before = {}, self._requests()
-        yield notes
-        notes["requests"] = f"{self._requests() - before:,}"
+    def _metered(self, name: str, run_jobs: Callable[[Path], Run], workload: Workload, copies: int) -> Contender:
+        """Adds what MinIO served. The counters give a shuffle's size before compression, so MinIO gives that too."""
+        output = f"{self._bucket}/out/"
 
-    def _requests(self) -> int:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{self._store.endpoint}/minio/metrics/v3/api/requests") as response:
-            counts = re.findall(r"^minio_api_requests_total\{.*\} (\S+)$", response.read().decode(), re.MULTILINE)
-        return round(sum(map(float, counts)))
+        def run_metered(folder: Path) -> Run:
+            if self._bucket.keys("out/"):
+                self._store.fs.rm(output, recursive=True)
+            before = traffic(self._store)
+            run = run_jobs(folder)
+            requests, uploaded, downloaded = map(sub, traffic(self._store), before)
+            run.shuffled = run.shuffled and uploaded - self._store.fs.du(output)
+            run.notes |= {"requests": f"{requests:,}", "uploaded": size(uploaded), "downloaded": size(downloaded)}
+            return run
+
+        return Contender(name, run_metered, lambda folder: self._digest(workload, folder, copies))
 
     def _digest(self, workload: Workload, folder: Path, copies: int) -> Digest:
         self._store.fs.get(f"{self._bucket}/out/", str(folder / "out"), recursive=True, batch_size=4)

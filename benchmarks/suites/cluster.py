@@ -15,6 +15,7 @@ from benchmarks.measure import Run
 from benchmarks.races import Race
 from benchmarks.suites import Bench, Suite
 from benchmarks.workloads import CORE, Workload
+from kubereduce_api.display import size
 
 WIDE_MAPS, WIDE_REDUCERS = 2000, 200
 CROWD = 50
@@ -44,7 +45,7 @@ def local_digest(bench: Bench, workload: Workload, source: Path) -> Callable[[],
 def against_spark(bench: Bench, name: str, dataset: str | None = None) -> Race:
     source = bench.inputs.folder(dataset or CORE[name].dataset)
     contenders = [bench.site.on_cluster(CORE[name], source), *bench.site.spark(name, source)]
-    return Race(f"{name}, {size_of(source) / 1e6:,.1f} MB", contenders)
+    return Race(f"{name}, {size(size_of(source))}", contenders)
 
 
 def small_files(bench: Bench, name: str) -> Race:
@@ -81,7 +82,7 @@ def memory(bench: Bench, name: str) -> Race:
             return digest(Path(folder))
 
     contenders = [bench.site.on_cluster(with_settings(workload, SMALL_PODS), source)]
-    return Race(f"{name}, {size_of(source) / 1e6:,.0f} MB in 1Gi pods", contenders, expected)
+    return Race(f"{name}, {size(size_of(source))} in 1Gi pods", contenders, expected)
 
 
 def operator_processes() -> list[psutil.Process]:

@@ -4,6 +4,7 @@ from benchmarks.datasets import ROW_BYTES, size_of
 from benchmarks.races import Contender, Race
 from benchmarks.suites import Bench, Suite
 from benchmarks.workloads import Workload
+from kubereduce_api.display import size
 
 
 def variant(name: str, settings: dict[str, object] | None = None, extension: str = "txt") -> Workload:
@@ -60,7 +61,7 @@ def race(bench: Bench, choice: str) -> Race:
     """`choice` is a group, or GROUP:NAME for one row and its baseline."""
     group, _, only = choice.partition(":")
     names = dict.fromkeys([next(iter(GROUPS[group])), only] if only else GROUPS[group])
-    title = f"{group}, {size_of(bench.inputs.folder('rows-txt')) / 1e6:,.0f} MB as text"
+    title = f"{group}, {size(size_of(bench.inputs.folder('rows-txt')))} as text"
     return Race(title, [contender(bench, group, name) for name in names])
 
 

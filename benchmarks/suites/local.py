@@ -8,6 +8,7 @@ from benchmarks.local import KUBEREDUCE, SQL_WORKLOADS
 from benchmarks.races import Race
 from benchmarks.suites import Bench, Suite
 from benchmarks.workloads import ADDED, CORE, WORKLOADS
+from kubereduce_api.display import size
 
 SMALLER_INPUT = {"wordcount": 0.2, "sort": 0.5}
 
@@ -15,20 +16,20 @@ SMALLER_INPUT = {"wordcount": 0.2, "sort": 0.5}
 def plain(bench: Bench, name: str) -> Race:
     source = bench.inputs.folder(WORKLOADS[name].dataset)
     peers = bench.machine.peers(name, source, ["spark_rdd", "spark_sql", "ray_data", "dask_bag"])
-    return Race(f"{name}, {size_of(source) / 1e6:,.0f} MB", [bench.machine.kubereduce(WORKLOADS[name], source), *peers])
+    return Race(f"{name}, {size(size_of(source))}", [bench.machine.kubereduce(WORKLOADS[name], source), *peers])
 
 
 def batch(bench: Bench, name: str) -> Race:
     source = bench.inputs.folder(CORE[name].dataset)
     ours = bench.machine.kubereduce(replace(CORE[name], job=f"{name}_batch"), source, "kubereduce, batch_mapper")
     peers = bench.machine.peers(name, source, ["spark_sql", "ray_data", "duckdb_sql"])
-    return Race(f"{name}, {size_of(source) / 1e6:,.0f} MB", [ours, *peers])
+    return Race(f"{name}, {size(size_of(source))}", [ours, *peers])
 
 
 def small(bench: Bench, name: str) -> Race:
     machine, source = bench.machine, bench.inputs.folder("small")
     return Race(
-        f"{name}, {size_of(source) / 1e3:,.0f} kB",
+        f"{name}, {size(size_of(source))}",
         [
             machine.command("import pyarrow, duckdb", sys.executable, "-c", "import pyarrow, duckdb"),
             machine.kubereduce(CORE[name], source),
@@ -42,7 +43,7 @@ def growth(bench: Bench, name: str) -> Race:
     sources = [bench.inputs.folder(CORE[name].dataset, SMALLER_INPUT[name] * times) for times in (1, 10)]
     return Race(
         name,
-        [bench.machine.kubereduce(CORE[name], s, f"{size_of(s) / 1e6:,.0f} MB", compare=False) for s in sources],
+        [bench.machine.kubereduce(CORE[name], s, size(size_of(s)), compare=False) for s in sources],
     )
 
 
