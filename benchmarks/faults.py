@@ -2,7 +2,7 @@
 
     python -m tests.support.cluster python -m benchmarks.faults
 
-Tasks sleep, so the machine's cores are not the limit, and the scenarios that leave the operator alone run side by side.
+Tasks sleep, so the machine's cores are not the limit, and the scenarios overlap.
 The time is from `kubectl apply` to Complete.
 """
 
@@ -47,15 +47,16 @@ class Scenario:
     name: str
     fault: Callable[[Cluster, Job], None] = lambda cluster, job: None
     backups: bool = True
-    alone: bool = False
 
 
+BASELINE = Scenario("baseline")
+OPERATOR_KILLED = Scenario("operator-killed", lambda cluster, _: kill_operator(cluster))
 SCENARIOS = [
-    Scenario("baseline"),
-    Scenario("worker-killed", kill_worker),
-    Scenario("worker-slowed", slow_worker),
+    OPERATOR_KILLED,
     Scenario("worker-slowed-no-backups", slow_worker, backups=False),
-    Scenario("operator-killed", lambda cluster, _: kill_operator(cluster), alone=True),
+    Scenario("worker-slowed", slow_worker),
+    Scenario("worker-killed", kill_worker),
+    BASELINE,
 ]
 
 
@@ -66,10 +67,13 @@ class Result:
     outcome: object
 
 
-def measure(cluster: Cluster, scenario: Scenario, tasks: int, task_seconds: float, delay: float) -> Result:
+def _fault_time(tasks: int, task_seconds: float) -> float:
+    return 0.4 * tasks * task_seconds / WORKERS
+
+
+def measure(cluster: Cluster, scenario: Scenario, tasks: int, task_seconds: float) -> Result:
     with cluster.new_namespace() as namespace:
         namespace.bucket.write("in/lines.txt", "".join(f"{n % 1000:03}\n" for n in range(tasks * RECORDS_PER_TASK)))
-        time.sleep(delay)
         began = time.monotonic()
         job = namespace.apply(
             CODE,
@@ -80,7 +84,7 @@ def measure(cluster: Cluster, scenario: Scenario, tasks: int, task_seconds: floa
             map=pool(WORKERS, memory="300Mi", cpu="10m"),
             reduce=pool(),
         )
-        time.sleep(0.4 * tasks * task_seconds / WORKERS)
+        time.sleep(_fault_time(tasks, task_seconds))
         scenario.fault(cluster, job)
         namespace.kubectl("wait", "--for=condition=Complete", "mrj/job", "--timeout=30m")
         seconds = time.monotonic() - began
@@ -92,24 +96,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tasks", type=int, default=270)
     parser.add_argument("--task-seconds", type=float, default=4)
-    parser.add_argument("--only", nargs="+", choices=[scenario.name for scenario in SCENARIOS[1:]])
+    parser.add_argument("--only", nargs="+", choices=[scenario.name for scenario in SCENARIOS])
     args = parser.parse_args()
-    chosen = [
-        SCENARIOS[0],
-        *(scenario for scenario in SCENARIOS[1:] if scenario.name in (args.only or [scenario.name])),
-    ]
+    chosen = [each for each in SCENARIOS if not args.only or each.name in args.only or each is BASELINE]
 
-    results: dict[Scenario, Result] = {}
     with Cluster.connect() as cluster, ThreadPoolExecutor(len(chosen)) as threads:
-        for group in [s for s in chosen if not s.alone], *([s] for s in chosen if s.alone):
-            # Starting nine pods does take the cores, so the jobs start apart.
-            runs = [
-                threads.submit(measure, cluster, scenario, args.tasks, args.task_seconds, 15 * rank)
-                for rank, scenario in enumerate(group)
-            ]
-            results |= {scenario: run.result() for scenario, run in zip(group, runs, strict=True)}
+        runs = {}
+        for scenario in chosen:
+            runs[scenario] = threads.submit(measure, cluster, scenario, args.tasks, args.task_seconds)
+            # Starting nine pods does take the cores, and the later jobs must not meet the operator's death.
+            time.sleep(_fault_time(args.tasks, args.task_seconds) + 30 if scenario is OPERATOR_KILLED else 20)
+        results = {scenario: run.result() for scenario, run in reversed(runs.items())}
 
-    baseline = results[SCENARIOS[0]]
+    baseline = results[BASELINE]
     print("| Scenario | Seconds | Cost | Backups |\n|---|--:|--:|--:|")
     for scenario, result in results.items():
         assert result.outcome == baseline.outcome, f"{scenario.name} changed the parts or the counters"

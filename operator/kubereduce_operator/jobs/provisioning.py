@@ -39,6 +39,8 @@ class Provisioner:
         self._builder = builder
         self._services = services
         self._began = time.monotonic()
+        self._inherited = {pod.name for pod in fleet.unfinished if pod.node}
+        """Pods that may be running a predecessor's attempts, until they call or stop."""
         self._refusals: dict[Kind, Diagnosis] = {}
         self._false_starts: dict[str, Diagnosis] = {}
         """The pods that ended without ever calling, since one last called."""
@@ -76,6 +78,10 @@ class Provisioner:
         await fleet.release([pod for pod in fleet.unfinished if not self._is_live(pod)])
         await fleet.delete(self._excess())
         await self._report_trouble()
+        self._inherited -= {pod.name for pod in fleet.pods.values() if pod.has_stopped or self.has_joined(pod)}
+        if not self._inherited:
+            with self._dispatcher.changing() as now:
+                scheduler.all_workers_known(now)
 
     def _is_live(self, pod: PodView) -> bool:
         return pod.state is not State.ENDED and pod.name not in self._scheduler.retired
