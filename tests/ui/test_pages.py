@@ -4,6 +4,7 @@ import html
 import re
 import urllib.request
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -141,6 +142,11 @@ def test_only_loopback_names_are_answered(url, host, status):
         assert response.headers["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
 
 
+def test_a_port_that_is_taken_is_an_error(jobs, url):
+    with pytest.raises(OSError, match="in use"), serve_in_thread(jobs, urlsplit(url).port):
+        pass
+
+
 def add_history(job, tasks, workers):
     history = job.scheduler.history
     for index in tasks:
@@ -184,6 +190,6 @@ def test_the_page_can_be_paused_and_outlasts_its_server(jobs, chromium):
             expect(page.get_by_role("link", name="count")).to_be_visible()
         expect(page.get_by_role("status")).to_have_text("Reconnecting")
         jobs.clear()
-        with serve_in_thread(jobs, int(url.rstrip("/").rpartition(":")[2])):
+        with serve_in_thread(jobs, urlsplit(url).port):
             expect(page.get_by_role("status")).to_have_text("Live")
             expect(page.locator("main")).to_contain_text("No jobs yet")

@@ -130,4 +130,4 @@ class _Pages:
 
     @staticmethod
     def _render(template: str, job: ShownJob, live: bool = True, **context: object) -> web.Response:
-        return render(template, live=live and not job.status.finished, job=job, links=Links(job), **context)
+        return render(template, 200, live=live and not job.status.finished, job=job, links=Links(job), **context)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
@@ -32,16 +32,16 @@ def serve_in_thread(source: Source, port: int = 0) -> Iterator[str]:
     stop: Future[None] = Future()
 
     async def serve_until_stopped() -> None:
-        async with serve(source, port) as address:
-            url.set_result(address)
-            await asyncio.wrap_future(stop)
+        try:
+            async with serve(source, port) as address:
+                url.set_result(address)
+                await asyncio.wrap_future(stop)
+        except Exception as error:
+            url.set_exception(error)
 
     with ThreadPoolExecutor(1, "status-page") as thread:
-        server = thread.submit(asyncio.run, serve_until_stopped())
+        thread.submit(asyncio.run, serve_until_stopped())
         try:
-            wait([url, server], return_when=FIRST_COMPLETED)
-            if server.done():
-                server.result()
             yield url.result()
         finally:
             stop.set_result(None)
