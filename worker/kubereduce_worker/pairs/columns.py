@@ -4,6 +4,7 @@ Arrow's own inference would turn `[1, 2.5]` into floats and tuples into lists, s
 if every item has exactly that column's type. Any other list is pickled item by item.
 """
 
+import marshal
 import pickle
 import struct
 from collections.abc import Iterable, Sequence
@@ -81,6 +82,8 @@ def native_column(items: Sequence[Any], depth: int = 0) -> pa.Array | None:
     if not items:
         return pa.nulls(0)
     kind: type = type(items[0])
+    if kind is int and (column := _small_int_column(items)) is not None:
+        return column
     if countOf(map(type, items), kind) == len(items):
         if kind is tuple:
             return _tuple_column(items, depth)
@@ -96,6 +99,18 @@ def native_column(items: Sequence[Any], depth: int = 0) -> pa.Array | None:
         return pa.array(items, NATIVE_TYPES[kind])
     except (OverflowError, UnicodeEncodeError):
         return None
+
+
+def _small_int_column(items: Sequence[Any]) -> pa.Array | None:
+    """Checks and converts in one pass: marshal writes a 32-bit int, and nothing else, as the tag "i" and four bytes."""
+    try:
+        data = marshal.dumps(items, 2)
+    except ValueError:
+        return None
+    if len(data) != 5 + 5 * len(items) or data[5::5] != b"i" * len(items):
+        return None
+    numbers = np.ndarray(len(items), "<i4", data, offset=6, strides=(5,)).astype(np.int64)
+    return pa.Array.from_buffers(pa.int64(), len(items), [None, pa.py_buffer(numbers)])
 
 
 def _number_column(numbers: Sequence[Any], kind: type) -> pa.Array | None:

@@ -1,5 +1,6 @@
 """Pairs with each run of equal keys stored once, and the array arithmetic that makes and cuts them."""
 
+import builtins
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,6 +15,7 @@ from kubereduce_worker.pairs.keys import comparable
 from kubereduce_worker.pairs.words import sort_order
 
 Codes = NDArray[np.integer]
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,16 @@ class Groups:
         sizes = item_sizes(self.values)
         sizes[self.bounds[:-1]] += item_sizes(self.keys)
         for start, stop in even_cuts(sizes, nbytes):
-            first, bounds = bounds_within(self.bounds, start, stop)
-            yield Groups(self.keys[first : first + len(bounds) - 1], bounds, self.values[start:stop])
+            yield self.slice_values(start, stop)
 
-    def value_iterators(self) -> list[Iterator[Any]]:
-        values, bounds = to_python(self.values), self.bounds.tolist()
-        return [iter(values[start:stop]) for start, stop in pairwise(bounds)]
+    def slice_values(self, start: int, stop: int) -> "Groups":
+        first, bounds = bounds_within(self.bounds, start, stop)
+        return Groups(self.keys[first : first + len(bounds) - 1], bounds, self.values[start:stop])
+
+    def value_iterators(self, chosen: Ints | builtins.slice = _ALL) -> list[Iterator[Any]]:
+        values = to_python(self.values)
+        starts, stops = self.bounds[:-1][chosen].tolist(), self.bounds[1:][chosen].tolist()
+        return [iter(values[start:stop]) for start, stop in zip(starts, stops, strict=True)]
 
 
 def bounds_of(counts: Codes) -> Ints:

@@ -31,6 +31,7 @@ from kubereduce_worker.pairs.columns import (
 # Unlike kinds sort in this order.
 _NONE, _NUMBER, _TEXT, _BYTES, _DATE, _NAIVE_TIME, _AWARE_TIME, _TUPLE = (bytes([tag]) for tag in range(1, 9))
 _END, _ESCAPED_END = b"\0", b"\0\xff"
+_SHORT_TEXT = 20
 _SIGN = 1 << 63
 _NO_REMAINDER = 1 << 15
 _EPOCH = datetime(1970, 1, 1)
@@ -62,17 +63,24 @@ def plain_key(key: Any, depth: int = 0) -> Any:
 
 
 def key_column(keys: Sequence[Any]) -> pa.Array:
-    column = _text_column(keys) if keys and type(keys[0]) is str else native_column(keys)
+    column = _short_text_column(keys) or native_column(keys)
     return to_column(list(map(plain_key, keys))) if column is None else column
 
 
-def _text_column(keys: Sequence[Any]) -> pa.Array | None:
-    """The commonest keys need no pass over their types: Arrow gives strings only if it saw nothing else."""
-    try:
-        column = pa.array(keys)
-    except (pa.ArrowException, ValueError, TypeError):
+def _short_text_column(keys: Sequence[Any]) -> pa.Array | None:
+    """For the commonest keys, `join` checks the types and copies the text in half the time that Arrow takes."""
+    if not keys or type(keys[0]) is not str or len(keys[0]) > _SHORT_TEXT:
         return None
-    return column.cast(pa.large_string()) if pa.types.is_string(column.type) else None
+    try:
+        joined = "\0".join(keys).encode()
+    except (TypeError, UnicodeEncodeError):
+        return None
+    gaps = np.flatnonzero(np.frombuffer(joined, np.uint8) == 0)
+    if len(gaps) != len(keys) - 1:
+        return None
+    text = joined.translate(None, b"\0")
+    offsets = np.concatenate([[0], gaps - np.arange(len(gaps)), [len(text)]])
+    return pa.Array.from_buffers(pa.large_string(), len(keys), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
 
 
 def is_same_key(one: Any, other: Any) -> bool:

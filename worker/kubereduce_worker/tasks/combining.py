@@ -21,7 +21,7 @@ from kubereduce_worker.tasks.session import Session
 _RUN_BYTES = 96 * MIB
 _RUN_BATCHES = 20_000
 _SAMPLED_KEYS = 16384
-_SLICE_BYTES = MIB
+_SLICE_BYTES = MIB // 2
 _LEAST_SHRINKAGE = 0.9
 
 
@@ -86,12 +86,11 @@ class Combiner:
         return self._combine(groups, combiner)
 
     def _combine(self, groups: Groups, combiner: Function) -> Groups:
-        """Calls the combiner on each key that has several values."""
-        counts = groups.counts
-        several, lone = np.flatnonzero(counts > 1), np.flatnonzero(counts == 1)
-        parts = [groups.take(lone)]
-        if len(several):
-            parts += [self._call(piece, combiner) for piece in groups.take(several).cut(_SLICE_BYTES)]
+        parts = []
+        step = max(2, _SLICE_BYTES * len(groups.values) // groups.nbytes)
+        for start in range(0, len(groups.values), step):
+            piece = groups.slice_values(start, min(start + step, len(groups.values)))
+            parts += [piece.take(np.flatnonzero(piece.counts == 1)), self._call(piece, combiner)]
         return Groups(
             concatenate([part.keys for part in parts]),
             bounds_of(np.concatenate([part.counts for part in parts])),
@@ -99,10 +98,13 @@ class Combiner:
         )
 
     def _call(self, groups: Groups, combiner: Function) -> Groups:
+        """Calls the combiner on each key that has several values."""
+        several = np.flatnonzero(groups.counts > 1)
+        keys = take(groups.keys, several)
         results: list[Any] = []
         ends = [0]
         beat = self._pulse.beat
-        for key, values in zip(to_python(groups.keys), groups.value_iterators(), strict=True):
+        for key, values in zip(to_python(keys), groups.value_iterators(several), strict=True):
             try:
                 for item in combiner(key, values) or ():
                     match item:
@@ -117,7 +119,7 @@ class Combiner:
             ends.append(len(results))
             beat()
         counts = np.diff(ends)
-        return Groups(take(groups.keys, np.flatnonzero(counts)), bounds_of(counts[counts > 0]), to_column(results))
+        return Groups(take(keys, np.flatnonzero(counts)), bounds_of(counts[counts > 0]), to_column(results))
 
 
 def _keys_repeat(keys: pa.Array) -> bool:
