@@ -278,6 +278,17 @@ def test_a_newcomers_slips_get_advice(fail, tmp_path):
     assert "values = list(values)" in failure.message
 
 
+def test_a_side_output_that_is_lost_from_scratch_fails_the_job(fail, tmp_path):
+    code = f"""
+        from pathlib import Path
+        def map_setup(ctx): ctx.side_output("picture").write(b"x")
+        def mapper(key, line): pass
+        def reduce_setup(ctx): next(Path({str(tmp_path)!r}).rglob("picture")).unlink()
+        """
+    assert "a side output" in fail(code, output=tmp_path / "out", sequential=True).message
+    assert not (tmp_path / "out").exists()
+
+
 def skipped(output):
     return [json.loads(line) for path in sorted((output / "_skipped").iterdir()) for line in path.open()]
 

@@ -10,6 +10,8 @@ from kubereduce_worker.attempt.pulse import Pulse
 from kubereduce_worker.attempt.scratch import Scratch, scratch_root
 from kubereduce_worker.storage import Store
 
+SIDE_FILES = "side_files"
+
 
 @dataclass
 class Attempt:
@@ -59,6 +61,11 @@ class Attempt:
     def count(self, name: str, amount: int) -> None:
         """Raises one of this stage's built-in counters, such as `output_bytes`."""
         self.counters[f"{self.assignment.stage.name}.{name}"] += amount
+
+    def upload_side_file(self, path: Path, name: str) -> None:
+        """Counted, so that publishing can tell if one has gone from scratch."""
+        self.store.upload(path, self.destination.extra(self.ref, name))
+        self.count(SIDE_FILES, 1)
 
     def counts(self) -> dict[str, int]:
         return dict(self.counters) | self.user_counts()

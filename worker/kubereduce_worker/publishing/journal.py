@@ -1,5 +1,6 @@
 """What is to be published, worked out and checked before the output is touched."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
@@ -9,7 +10,8 @@ from typing import TypeVar
 from kubereduce_api.model import Model
 from kubereduce_api.reasons import Reason
 from kubereduce_api.tasks import AttemptRef, StageKind
-from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.attempt import SIDE_FILES, Attempt
+from kubereduce_worker.code.files import lost_from_scratch
 from kubereduce_worker.errors import ScratchDamaged, TaskError
 from kubereduce_worker.outputs.files import part_name
 from kubereduce_worker.outputs.parts import check_part
@@ -119,6 +121,10 @@ def _extras(attempt: Attempt, winners: list[AttemptRef]) -> list[Copy]:
         for folder in map(str, PurePosixPath(name).parents):
             if folder in copies:
                 raise _clash(copies[folder], copy)
+    found = Counter(copy.winner.stage for copy in copies.values())
+    for stage in attempt.assignment.winners:
+        if found[stage] < attempt.assignment.counters.get(f"{stage}.{SIDE_FILES}", 0):
+            raise lost_from_scratch(f"a side output or list of skipped records of {stage}", attempt.scratch.extras)
     return list(copies.values())
 
 

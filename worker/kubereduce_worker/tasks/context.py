@@ -14,11 +14,11 @@ from weakref import WeakSet
 from kubereduce_api.job import Function
 from kubereduce_api.limits import MAX_COUNTER_NAME_CHARS, MAX_COUNTERS
 from kubereduce_api.tasks import SKIPPED_RECORDS, StageKind
-from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.attempt import SIDE_FILES, Attempt
 from kubereduce_worker.errors import MisuseError
 from kubereduce_worker.tasks.blame import brief
 
-_BUILT_IN_COUNTER = re.compile(rf"{SKIPPED_RECORDS}|({'|'.join(StageKind)})\d*\.(input|output)_(records|groups|bytes)")
+_BUILT_IN_COUNTER = re.compile(rf"{SKIPPED_RECORDS}|({'|'.join(StageKind)})\d*\.((in|out)put_[a-z]+|{SIDE_FILES})")
 _LONGEST_SIDE_NAME = 512
 _LONGEST_SEGMENT = 255
 
@@ -146,7 +146,7 @@ class TaskContext:
         for file in list(self._open_files):
             file.close()
         for name, path in self._side_outputs.items():
-            self._attempt.store.upload(path, self._attempt.destination.extra(self._attempt.ref, f"_side/{name}"))
+            self._attempt.upload_side_file(path, f"_side/{name}")
 
 
 def _check_side_name(name: str) -> None:

@@ -37,8 +37,7 @@ class SkippedRecords:
 
     def upload(self) -> None:
         if self._path.exists():
-            ref = self._attempt.ref
-            self._attempt.store.upload(self._path, self._attempt.destination.extra(ref, f"_skipped/{ref.task}.jsonl"))
+            self._attempt.upload_side_file(self._path, f"_skipped/{self._attempt.ref.task}.jsonl")
 
 
 def _json(entry: dict[str, Any], record: Any) -> str:
