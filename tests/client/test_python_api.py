@@ -14,6 +14,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import kubereduce
+from kubereduce.calls.functions import pack
 from tests.client.commands import WORDCOUNT
 
 COUNTS = {"a": 3, "b": 1, "c": 1}
@@ -128,6 +129,12 @@ def test_a_script_needs_no_main_guard_and_may_import_its_neighbours():
 def test_a_job_file_that_runs_itself_is_told_to_add_a_guard():
     Path("job.py").write_text(f"{WORDCOUNT}import kubereduce\nkubereduce.run(__file__, input='absent')\n")
     with pytest.raises(kubereduce.JobFailed, match="if __name__"):
+        kubereduce.run("job.py", input="in.txt", sequential=True)
+
+
+def test_functions_packed_by_another_python_are_not_run():
+    Path("job.py").write_text(pack({"mapper": words}).replace("cpython 3.", "cpython 2."))
+    with pytest.raises(kubereduce.JobFailed, match=r"InvalidJob: the functions were packed by cpython 2\."):
         kubereduce.run("job.py", input="in.txt", sequential=True)
 
 

@@ -34,6 +34,12 @@ def imported_by(*arguments):
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
+def read_page(terminal):
+    url = re.search(r"http://127.0.0.1:\d+/", terminal.screen)[0]
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+        return page.read().decode()
+
+
 def test_help_and_import_load_nothing_heavy():
     heavy = {"pyarrow", "duckdb", "numpy", "pydantic", "kubernetes", "kopf", "aiohttp", "rich"}
     assert imported_by("-m", "kubereduce", "run", "--help") & (heavy | {"click"}) == {"click"}
@@ -120,12 +126,19 @@ def test_the_status_page_shows_a_live_job_and_ctrl_c_leaves_nothing():
     Path("job.py").write_text("import time\n\ndef mapper(key, line):\n    print('sleeping')\n    time.sleep(300)\n")
     with Terminal(*RUN, "--ui") as terminal:
         terminal.expect("sleeping")
-        url = re.search(r"http://127.0.0.1:\d+/", terminal.screen)[0]
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
-            assert "Running" in page.read().decode()
+        assert "Running" in read_page(terminal)
         terminal.process.send_signal(signal.SIGINT)
         assert terminal.wait() == 130
     assert not list(Path().glob("out/**/*"))
+
+
+def test_on_a_terminal_the_status_page_outlasts_a_failed_job():
+    Path("job.py").write_text(FAILS_ON_THE_SECOND_LINE)
+    with Terminal(*RUN, "--ui", "--set", "maxAttempts=1") as terminal:
+        terminal.expect("until you press Ctrl-C")
+        assert "ZeroDivisionError" in read_page(terminal)
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.wait() == 1
 
 
 def test_scratch_of_a_killed_run_is_cleaned_only_by_force():

@@ -193,6 +193,12 @@ def test_submitting_says_that_an_imported_neighbour_stays_behind():
     assert [notice.partition(":")[0] for notice in notices] == ["Only job.py is sent, not helpers.py"]
 
 
+def test_submitting_says_that_pods_cannot_reach_a_loopback_store():
+    notices = []
+    cluster_manifest(define(MANIFEST, "storage.endpoint=http://localhost:9000"), None, None, notices.append)
+    assert "is the pod itself" in "".join(notices)
+
+
 def test_a_tilde_is_the_home_folder(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     read = spec(MANIFEST, 'input.paths=["~/*.gz", {"path": "~/b"}]', "output.path=~/out")

@@ -58,7 +58,9 @@ def test_a_job_is_submitted_and_a_viewer_sees_its_status_and_logs(namespace):
     assert re.search(rf"{name}: Succeeded.*map +2/2", kubereduce("status", f"mrj/{name}", env=viewer).stdout, re.S)
     assert re.search(rf"{name} +Succeeded +2/2 +1/1", kubectl("mr", "-n", namespace.name, "status"))
     assert [job["name"] for job in json.loads(kubereduce("status", "--json", env=viewer).stdout)] == [name]
-    assert re.fullmatch(r"\[map-1\.\d\.\d\] saw c a\n", kubereduce("logs", name, "map-1", env=viewer).stdout)
+    of_one_task = kubereduce("logs", name, "map-1", env=viewer).stdout
+    assert re.fullmatch(r"(\[map-1\.\d\.\d\] .*\n)+", of_one_task)
+    assert all(f"] {text}\n" in of_one_task for text in ("started", "saw c a"))
     lines = map(json.loads, kubereduce("logs", name, "--json", env=viewer).stdout.splitlines())
     assert {line["text"] for line in lines if line["stream"] == "stdout"} == {"saw a b a", "saw c a"}
     assert kubereduce("logs", "j", program="kubectl_complete-mr", env=viewer).stdout.split() == [name, ":4"]

@@ -16,6 +16,8 @@ from typing import Any
 import cloudpickle
 
 from kubereduce.errors import SpecError
+from kubereduce_api.reasons import Reason
+from kubereduce_worker.errors import TaskError
 
 _PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -55,15 +57,17 @@ def pack(functions: dict[str, Any]) -> str:
                 "create files, locks and connections inside a function such as map_setup"
             ) from error
     packed = base64.b64encode(zlib.compress(payload.getvalue(), 1)).decode()
-    return f"from {__name__} import unpack\n\nglobals().update(unpack({_PYTHON!r}, {packed!r}))\n"
+    # The data has a line of its own, which no traceback shows.
+    return f"from {__name__} import unpack\n\n_PACKED = {packed!r}\nglobals().update(unpack({_PYTHON!r}, _PACKED))\n"
 
 
 def unpack(python: str, packed: str) -> dict[str, Any]:
     """Called in a worker, by the job file that `pack` wrote."""
     if python != _PYTHON:
-        raise RuntimeError(
+        raise TaskError(
+            Reason.INVALID_JOB,
             f"the functions were packed by {python}, but the worker runs {_PYTHON}: "
-            "submit a job file, or use an image with the same Python"
+            "submit a job file, or use an image with the same Python",
         )
     unpickler = pickle.Unpickler(io.BytesIO(zlib.decompress(base64.b64decode(packed))))
     functions: dict[str, Any] = unpickler.load()

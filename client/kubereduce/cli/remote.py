@@ -94,8 +94,10 @@ def print_logs(cluster: Cluster, name: str, task: str | None, follow: bool, json
     else:
         for line in read_logs(cluster, job):
             show(line)
-    if not printed.is_set():
-        say(f"{task or 'The job'} has printed nothing, or its log went with a pod that has been deleted.")
+    if not printed.is_set() and status.phase == Phase.PENDING:
+        say(f"No pod has started yet. {status.message}")
+    elif not printed.is_set():
+        say(f"{task or 'The job'} has no log: it has not run, or its pod has been deleted.")
 
 
 def open_page(

@@ -53,6 +53,8 @@ def _assignment(status: JobStatus, task: str) -> Assignment:
         raise SpecError("the job succeeded, so its scratch is gone: use `kubereduce run JOB --task TASK`")
     if status.ledger is None:
         raise SpecError("the job has not started: only a running or failed job can be replayed")
+    if not status.stages and task != "plan-0":
+        raise SpecError("the job has not got past planning, so its only task is plan-0")
     try:
         return status.ledger.assignment(task)
     except LookupError as error:

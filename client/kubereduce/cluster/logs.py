@@ -13,15 +13,15 @@ from kubereduce.errors import ClusterError
 from kubereduce_api.names import UID_LABEL, WORKER_CONTAINER
 
 _API = "/api/v1"
-_PREFIX = re.compile(r"\[(\S+) (stdout|stderr)\] ?")
+_PREFIX = re.compile(r"\[(\w+-\d+\.\d+\.\d+)(?: (stdout|stderr))?\] ?")
 _SECONDS_BETWEEN_LOOKS = 1
 
 
 class LogLine(NamedTuple):
     pod: str | None
     attempt: str | None
-    """None for the worker's own lines."""
     stream: str | None
+    """None for the worker's own lines."""
     text: str
 
     def is_from(self, task_or_attempt: str) -> bool:

@@ -93,6 +93,8 @@ def cluster_manifest(definition: Definition, name: str | None, namespace: str | 
         )
     if definition.manifest and (others := definition.manifest.other_kinds):
         notify(f"Only the job is submitted: create its {', '.join(sorted(others))} with kubectl.")
+    if re.search(r"//(localhost|127\.0\.0\.1)(:|/|$)", spec.storage.endpoint or "") and not spec.pod_template:
+        notify("In a pod, the loopback address in storage.endpoint is the pod itself: use the store's Service name.")
     metadata = {
         "name": name or f"{definition.name[:_LONGEST_NAME_PREFIX].rstrip('-.')}-{uuid.uuid4().hex[:5]}",
         "namespace": namespace or definition.metadata.get("namespace"),

@@ -66,7 +66,6 @@ def describe_status(name: str, status: JobStatus) -> str:
             [s.name, f"{s.succeeded}/{s.tasks}", *map(str, (s.running, s.waiting, s.failed))] for s in status.stages
         ]
         sections.append(table([["STAGE", "DONE", "RUNNING", "WAITING", "FAILED ATTEMPTS"], *rows]))
-    if status.counters:
         sections.append(f"Counters:\n{_counters(status)}")
     if status.phase == Phase.FAILED:
         sections.append(describe_failure(cause_of(status)))
@@ -77,7 +76,8 @@ def describe_status(name: str, status: JobStatus) -> str:
 
 def headline_of(failure: FailureStatus) -> str:
     first_line = failure.message.partition("\n")[0]
-    return f"{failure.attempt or failure.pod or 'The job'} failed with {failure.reason}: {first_line}"
+    subject = f"{failure.attempt} failed with " if failure.attempt else ""
+    return f"{subject}{failure.reason}: {first_line}"
 
 
 def elapsed(status: JobStatus) -> float:
