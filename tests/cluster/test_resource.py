@@ -92,3 +92,11 @@ def test_workers_suspend_the_deadline_and_the_ttl_can_change(namespace):
 def test_get_and_explain_know_the_resource(namespace):
     assert namespace.kubectl("get", "mrj").split()[:5] == ["NAME", "PHASE", "MAPS", "REDUCES", "AGE"]
     assert "Partitions by key range" in namespace.kubectl("explain", "mrj.spec.totalOrder")
+
+
+def test_what_the_api_server_cannot_see_is_refused_by_the_operator(namespace):
+    job = namespace.apply(MINIMAL["code"], "misspelt", input={"paths": [{"path": "s3://a/", "fromat": "csv"}]})
+    failed = job.wait("Failed").condition("Failed")
+    assert failed.reason == "InvalidJob"
+    assert "input.paths" in failed.message
+    assert "fromat" in failed.message
