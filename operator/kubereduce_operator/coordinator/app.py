@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import ValidationError
 
-from kubereduce_api.messages import MAX_HEARTBEAT_BYTES, OTHER_PROTOCOL, PROTOCOL, Heartbeat, Reply
+from kubereduce_api.messages import MAX_HEARTBEAT_BYTES, OTHER_PROTOCOL, PROTOCOL, Reply
 from kubereduce_api.model import Model
 from kubereduce_api.pods import HEARTBEAT_PATH, JOB_PATH, PROTOCOL_HEADER
 from kubereduce_api.reasons import Reason
 from kubereduce_operator import metrics
 from kubereduce_operator.coordinator.identity import Authenticator
+from kubereduce_operator.coordinator.reading import HeartbeatReader
 from kubereduce_operator.jobs.controller import Controller
 from kubereduce_operator.jobs.reconciler import Reconciler
 from kubereduce_operator.kube.client import ApiError
@@ -27,6 +27,7 @@ class Coordinator:
         self._controller = controller
         self._authenticator = authenticator
         self._is_serving = is_serving
+        self._reader = HeartbeatReader()
 
     def app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_HEARTBEAT_BYTES, middlewares=[_answer_and_count])
@@ -40,12 +41,8 @@ class Coordinator:
         return _json(reconciler.resource.job)
 
     async def _heartbeat(self, request: web.Request) -> web.Response:
-        await self._admit(request)  # a stranger's body is never read
-        try:
-            beat = Heartbeat.model_validate_json(await request.read())
-        except ValidationError as error:
-            first = error.errors(include_input=False)[0]
-            raise web.HTTPBadRequest(text=f"{'.'.join(map(str, first['loc']))}: {first['msg']}"[:500]) from None
+        _, pod = await self._admit(request)  # a stranger's body is never read
+        beat = await self._reader.read(request, pod.uid)
         reconciler, pod = await self._admit(request)  # the pod may have changed while the body arrived
         reconciler.fleet.callers.add(pod.name)
         if reconciler.resource.is_deleted or (reconciler.resource.status.finished and not reconciler.session):

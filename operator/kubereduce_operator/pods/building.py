@@ -43,7 +43,8 @@ class PodBuilder:
         token = {"serviceAccountToken": {"path": _TOKEN.name, "audience": pods.TOKEN_AUDIENCE}}
         pod = self._pod(role, secrets.token_hex(4), _sized(pool.resources, size, memory), token)
         pod["metadata"]["ownerReferences"] = [reference_to(job.name, job.uid) | {"controller": True}]
-        if source := job.spec.code.config_map:
+        # The plan task freezes the code, so later pods start even if the ConfigMap has gone.
+        if role is Role.MAP and (source := job.spec.code.config_map):
             volume = {"configMap": {"name": source.name, "items": [{"key": source.key, "path": _CODE.name}]}}
             pod = merge(pod, _mounted("kubereduce-code", volume, _CODE.parent))
         if shunned_nodes:

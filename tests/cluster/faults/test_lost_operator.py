@@ -22,10 +22,12 @@ def test_a_job_goes_on_through_a_killed_operator_and_an_upgrade(scene, cluster, 
 
     in_reduce.wait()
     epoch = job.status().ledger.epoch
-    with release.changed(maxWorkersPerJob=7):
+    with release.changed(maxWorkersPerJob=1):
         wait_for_takeover(job, epoch)
+        job.patch(reduce={"workers": 3})
         in_reduce.release()
         assert not scene.finish(job).failures
+    assert len(job.pods("reduce")) == 1
     assert_nothing_ran_twice(scene)
 
 

@@ -90,6 +90,8 @@ def test_a_token_opens_only_its_own_job_and_bad_messages_harm_nobody(scene, name
         (400, "POST", "/heartbeat", "(dp0\nVsequence\np1\nI1\ns.", None),  # a pickle
         (400, "POST", "/heartbeat", "[" * 100_000, None),
         (400, "POST", "/heartbeat", json.dumps({"sequence": 1, "slots": 10**9}), None),
+        (400, "POST", "/heartbeat", json.dumps({"x": [[]] * 2_000_000}), None),
+        (400, "POST", "/heartbeat", json.dumps(dict.fromkeys(range(140_000), 0)), None),
         (413, "POST", "/heartbeat", MAX_HEARTBEAT_BYTES + 1, None),
     ]
     asked = [request[1:] for request in requests]
@@ -104,7 +106,9 @@ def test_a_token_opens_only_its_own_job_and_bad_messages_harm_nobody(scene, name
 
     for hold in holds:
         hold.release()
-    assert not scene.finish(mine).failures + scene.finish(other).failures
+    for job in mine, other:
+        status = scene.finish(job)
+        assert (status.failures, status.ledger.epoch) == ([], 1)
 
 
 def test_credentials_appear_nowhere_and_a_side_output_stays_in_its_folder(namespace, release, submit):
