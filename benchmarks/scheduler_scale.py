@@ -6,6 +6,7 @@ is a dict. A second process holds all the pods, each with the real agent. One at
 
 import argparse
 import asyncio
+import gc
 import json
 import logging
 import multiprocessing
@@ -170,6 +171,7 @@ async def run_pods(channel, url, options, results):
 
 
 def pods_process(*arguments):
+    gc.set_threshold(200_000)  # one collection would hold up every pod at once, as it never does in a cluster
     logging.disable(logging.WARNING)
     asyncio.run(run_pods(*arguments))
 
@@ -202,7 +204,7 @@ async def run_operator(channel, listener, url, options):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the tasks and the workers")
-    parser.add_argument("--task-seconds", type=float, default=2, help="the mean time of a task")
+    parser.add_argument("--task-seconds", type=float, default=3, help="the mean time of a task")
     options = parser.parse_args()
     options.maps, options.reducers, options.workers = (round(n * options.scale) for n in (MAPS, REDUCERS, WORKERS))
     return options
