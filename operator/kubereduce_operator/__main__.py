@@ -1,6 +1,7 @@
 """The operator's process: waits for the Lease, and serves until it is told to stop or loses the Lease."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -94,6 +95,9 @@ async def _first_to_end(*work: Awaitable[object]) -> None:
 
 
 async def main() -> int:
+    # With thousands of workers, the cyclic collector's default pace takes over a quarter of the CPU.
+    gc.freeze()
+    gc.set_threshold(50_000)
     settings = Settings.from_environment()
     logs.configure(settings.log_level)
     log.info("Starting", extra={"version": __version__, "namespaces": " ".join(settings.watch_namespaces) or "all"})
