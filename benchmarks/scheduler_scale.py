@@ -211,6 +211,8 @@ def parse_options():
 
 
 def main():
+    gc.freeze()  # as the operator does
+    gc.set_threshold(50_000)
     options = parse_options()
     logging.disable(logging.WARNING)
     with suppress(ValueError):
