@@ -84,6 +84,9 @@ def run(lines, steps, *, memory, care, scale, **spec):
     sizes = {
         "tasks.calling._WATCHED_RECORDS": scale - 1,
         "tasks.combining._RUN_BYTES": 100 * scale,
+        "tasks.combining._SAMPLED_KEYS": 2 * scale,
+        "tasks.combining._TRIAL_BYTES": 40 * scale,
+        "tasks.combining._LEAST_BLOCK_BYTES": 1,
         "tasks.combining._SLICE_BYTES": 50 * scale,
         "shuffle.writer._BLOCK_BYTES": 100 * scale,
         "shuffle.sorting._MEMORY_PER_VALUE": LITTLE,

@@ -14,8 +14,16 @@ sys.path[:] = sys.argv[3:]
 from kubereduce_worker.process.child import main
 main()
 """
-# A process has one CPU, so libraries need no pools of threads.
-_DEFAULTS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_DEFAULTS = {
+    # A process has one CPU, so libraries need no pools of threads.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # One allocator for Arrow and NumPy, which keeps what they free: fresh pages can cost more than the work in them.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
+    "MALLOC_ARENA_MAX": "1",
+}
 
 
 class Started(NamedTuple):

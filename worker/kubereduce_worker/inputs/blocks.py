@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kubereduce_worker.pairs.columns import from_numbers
+
 Integers = NDArray[np.int64]
 
 
@@ -60,7 +62,7 @@ class ColumnBlock(Block):
         return self._column.to_pylist()  # type: ignore[no-any-return]
 
     def batch(self) -> pa.RecordBatch:
-        return pa.RecordBatch.from_arrays([integer_array(self._keys), self._column], ["offset", self._name])
+        return pa.RecordBatch.from_arrays([from_numbers(self._keys), self._column], ["offset", self._name])
 
 
 class TableBlock(Block):
@@ -80,11 +82,6 @@ class TableBlock(Block):
 
 def empty_block(path: str) -> Block:
     return TableBlock(path, np.empty(0, np.int64), pa.RecordBatch.from_arrays([], []))
-
-
-def integer_array(values: Integers) -> pa.Array:
-    """Unlike `pa.array`, this does not import pandas where that is installed."""
-    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
 
 
 def binary_array(kind: pa.DataType, data: bytes, bounds: Integers) -> pa.Array:

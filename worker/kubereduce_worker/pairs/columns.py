@@ -101,6 +101,12 @@ def native_column(items: Sequence[Any], depth: int = 0) -> pa.Array | None:
         return None
 
 
+def from_numbers(numbers: NDArray[np.number]) -> pa.Array:
+    """Unlike `pa.array`, this imports neither masked arrays nor pandas."""
+    content = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, content])
+
+
 def _small_int_column(items: Sequence[Any]) -> pa.Array | None:
     """Checks and converts in one pass: marshal writes a 32-bit int, and nothing else, as the tag "i" and four bytes."""
     try:
@@ -109,8 +115,7 @@ def _small_int_column(items: Sequence[Any]) -> pa.Array | None:
         return None
     if len(data) != 5 + 5 * len(items) or data[5::5] != b"i" * len(items):
         return None
-    numbers = np.ndarray(len(items), "<i4", data, offset=6, strides=(5,)).astype(np.int64)
-    return pa.Array.from_buffers(pa.int64(), len(items), [None, pa.py_buffer(numbers)])
+    return from_numbers(np.ndarray(len(items), "<i4", data, offset=6, strides=(5,)).astype(np.int64))
 
 
 def _number_column(numbers: Sequence[Any], kind: type) -> pa.Array | None:
@@ -216,4 +221,4 @@ def data_bytes(column: pa.Array) -> int:
 
 
 def take(column: pa.Array, positions: NDArray[np.integer]) -> pa.Array:
-    return pc.take(column, positions, boundscheck=False)
+    return pc.take(column, from_numbers(positions), boundscheck=False)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kubereduce_worker.pairs.columns import from_numbers
 from kubereduce_worker.pairs.groups import Codes
 
 _UFUNCS: dict[object, np.ufunc] = {sum: np.add, min: np.minimum, max: np.maximum}
@@ -32,7 +33,7 @@ def fold_natively(builtin: object, codes: Codes, groups: int, values: pa.Array) 
         results[codes] = numbers
     with np.errstate(all="ignore"):
         _UFUNCS[builtin].at(results, codes, numbers)
-    return pa.array(results)
+    return from_numbers(results)
 
 
 def fold_in_python(builtin: Callable[..., Any]) -> Callable[[Any, Iterable[Any]], Iterator[tuple[Any, Any]]]:

@@ -59,7 +59,7 @@ class Groups:
     def take(self, positions: Codes) -> "Groups":
         if self.is_flat:
             return Groups.singletons(Pairs(take(self.keys, positions), take(self.values, positions)))
-        counts = self.counts[positions]
+        counts = self.bounds[positions + 1] - self.bounds[positions]
         bounds = bounds_of(counts)
         value_positions = np.repeat(self.bounds[positions] - bounds[:-1], counts) + np.arange(bounds[-1])
         return Groups(take(self.keys, positions), bounds, take(self.values, value_positions))

@@ -14,7 +14,7 @@ from functools import cache, lru_cache
 import numpy as np
 import pyarrow as pa
 
-from kubereduce_worker.pairs.columns import Ints, Pairs
+from kubereduce_worker.pairs.columns import Ints, Pairs, from_numbers
 from kubereduce_worker.pairs.groups import Groups
 from kubereduce_worker.pairs.words import Words, scramble
 
@@ -79,7 +79,9 @@ class Block:
 
 
 def encode_block(groups: Groups, codec: str | None) -> tuple[bytes, pa.Buffer]:
-    values = groups.values if groups.is_flat else pa.LargeListArray.from_arrays(groups.bounds, groups.values)
+    values = groups.values
+    if not groups.is_flat:
+        values = pa.LargeListArray.from_arrays(from_numbers(groups.bounds), values)
     batch = pa.RecordBatch.from_arrays([groups.keys, values], names=["k", "v"])
     raw = batch.serialize()
     body = _codec(codec).compress(raw) if codec else raw

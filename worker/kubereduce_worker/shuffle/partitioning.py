@@ -27,7 +27,7 @@ def by_hash(reducers: int) -> Partitioner:
 
 def by_range(sample: pa.Array, reducers: int) -> Partitioner:
     """`sample` holds the `order_bytes` of some of the keys."""
-    ordered = take(sample, pc.array_sort_indices(sample))
+    ordered = sample.sort()
     boundaries = take(ordered, np.arange(1, reducers if len(sample) else 1) * len(sample) // reducers)
     return _in_chunks(
         lambda keys: pc.search_sorted(boundaries, order_bytes(keys), side="right").to_numpy().astype(np.int32)

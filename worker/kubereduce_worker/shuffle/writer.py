@@ -38,10 +38,10 @@ class ShuffleWriter:
 
     def scatter(self, groups: Groups, partitions: Codes) -> None:
         """Sends each group to its partition, keeping their order."""
-        ordered = groups.take(stable_order(partitions))
+        order = stable_order(partitions)
         for partition, (start, stop) in enumerate(pairwise(bounds_of(np.bincount(partitions)).tolist())):
             if stop > start:
-                self.add(ordered.slice(start, stop), partition)
+                self.add(groups.take(order[start:stop]), partition)
 
     def finish(self) -> None:
         path = self._attempt.workdir / "shuffle"

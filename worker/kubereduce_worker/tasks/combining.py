@@ -20,34 +20,18 @@ from kubereduce_worker.tasks.session import Session
 # Fixed, not taken from the pod's memory: where a combiner runs shows in the output, if only by rounding.
 _RUN_BYTES = 96 * MIB
 _RUN_BATCHES = 20_000
+_TRIAL_BYTES = 8 * MIB
+_LEAST_BLOCK_BYTES = MIB // 4
 _SAMPLED_KEYS = 16384
 _SLICE_BYTES = MIB // 2
 _LEAST_SHRINKAGE = 0.9
-
-
-def runs(batches: Iterable[Pairs]) -> Iterator[Pairs]:
-    held: list[Pairs] = []
-    nbytes = 0
-
-    def release() -> Pairs:
-        run = Pairs(concatenate([pairs.keys for pairs in held]), concatenate([pairs.values for pairs in held]))
-        held.clear()
-        return run
-
-    for pairs in batches:
-        held.append(pairs)
-        nbytes += pairs.nbytes
-        if nbytes >= _RUN_BYTES or len(held) == _RUN_BATCHES:
-            yield release()
-            nbytes = 0
-    if held:
-        yield release()
 
 
 class Combiner:
     def __init__(self, session: Session) -> None:
         step = session.step
         self._pulse = session.attempt.pulse
+        self._trial_bytes = min(_RUN_BYTES, max(_TRIAL_BYTES, session.reducers * _LEAST_BLOCK_BYTES))
         self._function: Function | None = None
         self._builtin: Function | None = None
         if is_fold(chosen := step.combiner or step.reducer):
@@ -55,9 +39,27 @@ class Combiner:
         elif step.combiner:
             self._function = session.ctx.bind(step.combiner)
 
-    def shrink(self, run: Pairs) -> Groups:
-        if not _keys_repeat(run.keys):
-            return Groups.singletons(run)
+    def shrink(self, batches: Iterable[Pairs]) -> Iterator[Groups]:
+        """Pairs whose keys hardly repeat are passed on early, while they are still in the processor's cache."""
+        held: list[Pairs] = []
+        nbytes, is_grouping = 0, False
+        for pairs in batches:
+            held.append(pairs)
+            nbytes += pairs.nbytes
+            if not is_grouping and nbytes >= self._trial_bytes:
+                held.append(_release(held))
+                is_grouping = _keys_repeat(held[0].keys, _RUN_BYTES / nbytes)
+                if not is_grouping:
+                    yield Groups.singletons(held.pop())
+                    nbytes = 0
+            if nbytes >= _RUN_BYTES or len(held) == _RUN_BATCHES:
+                yield self._group(_release(held))
+                nbytes, is_grouping = 0, False
+        if held:
+            run = _release(held)
+            yield self._group(run) if is_grouping or _keys_repeat(run.keys, 1) else Groups.singletons(run)
+
+    def _group(self, run: Pairs) -> Groups:
         keys, codes = number_keys(run.keys)
         if self._builtin and (folded := fold_natively(self._builtin, codes, len(keys), run.values)) is not None:
             return Groups.singletons(Pairs(keys, folded))
@@ -122,10 +124,18 @@ class Combiner:
         return Groups(take(keys, np.flatnonzero(counts)), bounds_of(counts[counts > 0]), to_column(results))
 
 
-def _keys_repeat(keys: pa.Array) -> bool:
-    """Whether grouping would pay: judged from a sample, whether each key comes about four times or more."""
+def _release(held: list[Pairs]) -> Pairs:
+    run = Pairs(concatenate([pairs.keys for pairs in held]), concatenate([pairs.values for pairs in held]))
+    held.clear()
+    return run
+
+
+def _keys_repeat(keys: pa.Array, scale: float) -> bool:
+    """Whether, judging by a sample, a run of `scale` times as many keys would hold each about four times or more."""
     if len(keys) <= 2 * _SAMPLED_KEYS:
         return True
-    positions = np.unique(scramble(np.arange(_SAMPLED_KEYS, dtype=np.uint64)) % np.uint64(len(keys)))
+    is_sampled = np.zeros(len(keys), bool)
+    is_sampled[scramble(np.arange(_SAMPLED_KEYS, dtype=np.uint64)) % np.uint64(len(keys))] = True
+    positions = np.flatnonzero(is_sampled)
     repeats = len(positions) - len(number_keys(take(keys, positions))[0])
-    return repeats >= min(0.4, 1.5 * len(positions) / len(keys)) * len(positions)
+    return repeats >= min(0.4, 1.5 * len(positions) / (scale * len(keys))) * len(positions)

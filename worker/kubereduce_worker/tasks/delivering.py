@@ -14,7 +14,7 @@ from kubereduce_worker.pairs.groups import Codes, Groups, number_keys
 from kubereduce_worker.shuffle.partitioning import Partitioner, by_hash, by_range
 from kubereduce_worker.shuffle.writer import ShuffleWriter
 from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, brief
-from kubereduce_worker.tasks.combining import Combiner, runs
+from kubereduce_worker.tasks.combining import Combiner
 from kubereduce_worker.tasks.sampling import read_sample
 from kubereduce_worker.tasks.session import Session
 
@@ -22,7 +22,7 @@ from kubereduce_worker.tasks.session import Session
 def shuffle(session: Session, batches: Iterable[Pairs]) -> None:
     combiner, partitioner = Combiner(session), _partitioner(session)
     writer = ShuffleWriter(session.attempt, session.reducers)
-    for groups in map(combiner.shrink, runs(_counted(session, batches))):
+    for groups in combiner.shrink(_counted(session, batches)):
         if len(groups):
             writer.scatter(groups, partitioner(groups.keys))
         del groups  # frees this run before the next one fills

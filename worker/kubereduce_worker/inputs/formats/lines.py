@@ -11,9 +11,10 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from kubereduce_worker.inputs.blocks import Integers, Unreadable, binary_array, integer_array
+from kubereduce_worker.inputs.blocks import Integers, Unreadable, binary_array
 from kubereduce_worker.inputs.files import InputFile
 from kubereduce_worker.inputs.source import Source, position_before
+from kubereduce_worker.pairs.columns import from_numbers
 
 LF, CR = b"\n\r"
 
@@ -51,7 +52,7 @@ class Lines:
         """Without line ends."""
         edges = np.empty(2 * len(self) + 1, np.int64)
         edges[0::2], edges[1::2] = self.bounds, self.stops()
-        return binary_array(kind, self.data, edges).take(integer_array(np.arange(0, 2 * len(self), 2)))
+        return binary_array(kind, self.data, edges).take(from_numbers(np.arange(0, 2 * len(self), 2)))
 
     def text(self, index: int) -> str:
         """With its line end."""
@@ -62,7 +63,7 @@ class Lines:
 
     def only(self, indexes: Integers) -> bytes:
         """The bytes of the chosen ones."""
-        chosen = binary_array(pa.binary(), self.data, self.bounds).take(integer_array(indexes))
+        chosen = binary_array(pa.binary(), self.data, self.bounds).take(from_numbers(indexes))
         return chosen.buffers()[2][: chosen.total_values_length].to_pybytes()  # type: ignore[no-any-return]
 
     def starting_in(self, start: int, end: int) -> "Lines":
