@@ -46,10 +46,14 @@ pin: ## Pin new dependencies, with uv; ARGS=--upgrade moves all pins
 	$(PIN) $(ARGS) --output-file constraints.txt
 	$(PIN) $(ARGS) --extra dev --constraint constraints.txt --output-file constraints-dev.txt
 
+# Every worker process imports the source anew, which is slow without bytecode.
 tools: .venv/.dev
+	@$(BIN)/python -m compileall -q api client operator worker
 	@tests/support/install-tools .venv/tools
 
-cluster-tools: .venv/.dev
+cluster-# Every worker process imports the source anew, which is slow without bytecode.
+tools: .venv/.dev
+	@$(BIN)/python -m compileall -q api client operator worker
 	@tests/support/install-tools .venv/tools --cluster-only
 
 $(BIN)/pip:

@@ -1,5 +1,7 @@
 """The `kubereduce` command, which is also the kubectl plugin `kubectl mr`."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -18,6 +20,8 @@ def main() -> None:
     elif command in ("run", "replay") and os.environ.get("PYTHONHASHSEED") != "0":
         # The job's sets must iterate as they do in a worker, and only a new interpreter can take a seed.
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
+
+    atexit.register(gc.freeze)  # spares the interpreter its last walks over every object
 
     from kubereduce.cli.commands import app
 

@@ -29,10 +29,10 @@ class _DirectLink(NamedTuple):
         return await self.dispatcher.exchange(self.info, heartbeat)
 
 
-def local_settings(processes: int, *, sequential: bool, tasks: frozenset[str]) -> Settings:
+def local_settings(cores: int, most_processes: int, tasks: frozenset[str]) -> Settings:
     return Settings(
-        default_workers=processes,
-        max_workers=1 if sequential else Settings.max_workers,
+        default_workers=cores,
+        max_workers=most_processes,
         replaceable_workers=False,
         # An agent lives in this process, so it cannot be lost, however long Ctrl-Z or a debugger holds it up.
         lease_seconds=math.inf,

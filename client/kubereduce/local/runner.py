@@ -17,6 +17,9 @@ from kubereduce_worker.process import InlineSlot, Slot
 
 OnOutput = Callable[[AttemptRef | None, str, str], None]
 
+# A manifest written for a cluster may ask for hundreds of workers.
+_MOST_PROCESSES_PER_CORE = 4
+
 
 def run_job(
     job: Job,
@@ -36,7 +39,8 @@ def run_job(
     """
     sequential = sequential or pdb
     job = _prepare(job, pdb=pdb, has_tasks=bool(tasks))
-    processes = 1 if sequential else max(job.spec.map.workers or _cores(), job.spec.reduce.workers or _cores())
+    wanted = max(job.spec.map.workers or _cores(), job.spec.reduce.workers or _cores())
+    processes = 1 if sequential else min(wanted, _MOST_PROCESSES_PER_CORE * _cores())
     memory = memory or _default_memory(processes)
     logs = AttemptLogs()
 
@@ -55,7 +59,7 @@ def run_job(
 
         slots = [new_slot()]  # first, so that its process starts up while the scheduler does
         caller = CallerThread()
-        settings = local_settings(_cores(), sequential=sequential, tasks=frozenset(tasks))
+        settings = local_settings(_cores(), processes, frozenset(tasks))
         run = LocalRun(job, settings, slots, new_slot, logs, caller if sequential else None)
         return caller.attend(run, on_progress, observer)
 
