@@ -220,5 +220,13 @@ def data_bytes(column: pa.Array) -> int:
     return 8 * len(column)
 
 
+def is_constant(column: pa.Array) -> bool:
+    """Whether it repeats one integer, as the values of a job that counts do."""
+    if not pa.types.is_int64(column.type) or column.null_count or not len(column):
+        return False
+    numbers = column.to_numpy()
+    return bool(numbers[0] == numbers[-1] and numbers.min() == numbers.max())
+
+
 def take(column: pa.Array, positions: NDArray[np.integer]) -> pa.Array:
     return pc.take(column, from_numbers(positions), boundscheck=False)

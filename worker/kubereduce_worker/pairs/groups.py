@@ -3,14 +3,14 @@
 import builtins
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kubereduce_worker.pairs.columns import Ints, Pairs, data_bytes, item_sizes, take, to_python
+from kubereduce_worker.pairs.columns import Ints, Pairs, data_bytes, is_constant, item_sizes, take, to_python
 from kubereduce_worker.pairs.keys import comparable
 from kubereduce_worker.pairs.words import sort_order
 
@@ -79,6 +79,8 @@ class Groups:
         return Groups(self.keys[first : first + len(bounds) - 1], bounds, self.values[start:stop])
 
     def value_iterators(self, chosen: Ints | builtins.slice = _ALL) -> list[Iterator[Any]]:
+        if is_constant(self.values):
+            return list(map(repeat, repeat(self.values[0].as_py()), self.counts[chosen].tolist()))
         values = to_python(self.values)
         starts, stops = self.bounds[:-1][chosen].tolist(), self.bounds[1:][chosen].tolist()
         return [iter(values[start:stop]) for start, stop in zip(starts, stops, strict=True)]
@@ -141,4 +143,5 @@ def stable_order(codes: Codes) -> Ints:
 
 def gather(distinct: pa.Array, codes: Codes, values: pa.Array) -> Groups:
     """One group for each distinct key, with its values in the order given."""
-    return Groups(distinct, bounds_of(np.bincount(codes)), take(values, stable_order(codes)))
+    ordered = values if is_constant(values) else take(values, stable_order(codes))
+    return Groups(distinct, bounds_of(np.bincount(codes)), ordered)

@@ -7,7 +7,7 @@ from kubereduce_worker.tasks.records import Records
 
 _FORMATS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 _EXTENSION = re.compile(rf"\.({'|'.join(_FORMATS)})(\.\w+)?$", re.IGNORECASE)
-_ITERATOR = re.compile(r"'(list_iterator|_Values)'")
+_ITERATOR = re.compile(r"'(list_iterator|itertools.repeat|_Values)'")
 
 
 def advise(error: BaseException, records: Records, settings: Input) -> str:

@@ -18,7 +18,7 @@ from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, brief, not_a_pa
 from kubereduce_worker.tasks.session import Session
 
 # Fixed, not taken from the pod's memory: where a combiner runs shows in the output, if only by rounding.
-_RUN_BYTES = 96 * MIB
+_RUN_BYTES = 128 * MIB
 _RUN_BATCHES = 20_000
 _TRIAL_BYTES = 8 * MIB
 _LEAST_BLOCK_BYTES = MIB // 4
