@@ -1,7 +1,7 @@
 """What a job file imports: `Step`, and the types of what its functions receive."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, BinaryIO, Protocol
 
 Function = Callable[..., Any]
@@ -22,6 +22,9 @@ class Step:
     reduce_setup: Function | None = None
     reduce_teardown: Function | None = None
     reducers: int | None = None
+
+
+STEP_FUNCTIONS = tuple(field.name for field in fields(Step) if field.name != "reducers")
 
 
 class Counter(Protocol):

@@ -42,11 +42,6 @@ def format_ranges(flags: bytes | bytearray, max_chars: int = MAX_RANGES_CHARS) -
     return text if len(text) <= max_chars else text[: max_chars + 1].rpartition(",")[0]
 
 
-def parse_ranges(text: str) -> list[range]:
-    bounds = (part.split("-") for part in text.split(",") if part)
-    return [range(int(ends[0]), int(ends[-1]) + 1) for ends in bounds]
-
-
 class _Tolerant(Model):
     """A status may have been written by a newer operator than the code that reads it."""
 
@@ -59,6 +54,9 @@ class Phase(StrEnum):
     SUSPENDED = "Suspended"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
+
+
+FINAL_PHASES = (Phase.SUCCEEDED, Phase.FAILED)
 
 
 class Condition(_Tolerant):
@@ -164,7 +162,7 @@ class JobStatus(_Tolerant):
 
     @property
     def finished(self) -> bool:
-        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+        return self.phase in FINAL_PHASES
 
     def condition(self, type: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == type), None)

@@ -18,6 +18,7 @@ MAX_MESSAGE_CHARS = 2000
 MAX_TRACEBACK_CHARS = 4000
 MAX_RECORD_CHARS = 500
 MAX_OUTPUT_CHARS = 2000
+MAX_DAMAGED = 100
 
 SKIPPED_RECORDS = "skipped_records"
 
@@ -139,7 +140,7 @@ class Outcome(Model):
 
     ref: AttemptRef
     failure: Failure | None = None
-    damaged: list[AttemptRef] = Field(default_factory=list, max_length=100)
+    damaged: list[AttemptRef] = Field(default_factory=list, max_length=MAX_DAMAGED)
     """With ScratchDamaged: the earlier attempts whose objects are missing or corrupt."""
     counters: dict[str, int] = Field(default_factory=dict)
     """The user's counters, `skipped_records`, and STAGE.input_bytes, STAGE.output_bytes and record counts."""

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubereduce_api.status import JobStatus, Ledger, StageRecord, format_ranges, pack_records, parse_ranges
+from kubereduce_api.status import JobStatus, Ledger, StageRecord, format_ranges, pack_records
 from kubereduce_api.tasks import AttemptId, Stage, encode_winners
 
 
@@ -14,7 +14,8 @@ def test_ranges_read_as_in_a_batch_job():
 def test_ranges_hold_the_first_indexes_that_fit(flags, max_chars):
     indexes = [index for index, flag in enumerate(flags) if flag]
     text = format_ranges(bytes(flags), max_chars)
-    found = [index for span in parse_ranges(text) for index in span]
+    spans = [part.split("-") for part in text.split(",") if part]
+    found = [index for ends in spans for index in range(int(ends[0]), int(ends[-1]) + 1)]
     assert len(text) <= max_chars
     assert found == (indexes if len(format_ranges(bytes(flags))) <= max_chars else indexes[: len(found)])
 

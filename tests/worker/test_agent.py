@@ -176,7 +176,7 @@ async def test_a_worker_that_is_stopped_gives_its_task_back():
         await until(lambda: slot.is_blocked)
         coordinator.agents[0].stop()
     assert coordinator.scheduler.retired == {"w0"}
-    assert coordinator.scheduler.status(clock()).stages[0].waiting == 1
+    assert coordinator.scheduler.status().stages[0].waiting == 1
 
 
 @in_event_loop

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from kubereduce_api import names
+from kubereduce_api import limits, names
 from kubereduce_api.crd.definition import job_schema
-from kubereduce_api.crd.rules import MAX_NAME_CHARS, MUTABLE
+from kubereduce_api.crd.rules import MUTABLE
 from kubereduce_api.crd.schema import INT_OR_STRING, Schema
 
 _PAGE = """\
@@ -41,7 +41,7 @@ def render() -> str:
     return _PAGE.format(
         kind=names.KIND,
         api_version=names.API_VERSION,
-        name_chars=MAX_NAME_CHARS,
+        name_chars=limits.MAX_NAME_CHARS,
         mutable=", ".join(f"`{path}`" for path in MUTABLE),
         spec="\n".join(_rows(job["spec"], "", marks_required=True)),
         status="\n".join(_rows(job["status"], "", marks_required=False)),

@@ -9,7 +9,6 @@ from kubereduce_api import limits
 from kubereduce_api.crd.schema import INT_OR_STRING, Schema
 
 MUTABLE = ("map.workers", "reduce.workers", "suspend", "activeDeadlineSeconds", "ttlSecondsAfterFinished")
-MAX_NAME_CHARS = 63
 
 _IS_ARCHIVE = "has(self.url) && self.url.matches('(?i)[.](zip|whl)$')"
 
@@ -17,8 +16,8 @@ _IS_ARCHIVE = "has(self.url) && self.url.matches('(?i)[.](zip|whl)$')"
 _RULES = [
     (
         "",
-        f"size(self.metadata.name) <= {MAX_NAME_CHARS}",
-        f"metadata.name becomes a label of the job's pods: shorten it to {MAX_NAME_CHARS} characters",
+        f"size(self.metadata.name) <= {limits.MAX_NAME_CHARS}",
+        f"metadata.name becomes a label of the job's pods: shorten it to {limits.MAX_NAME_CHARS} characters",
         None,
     ),
     (

@@ -1,6 +1,5 @@
 """Reads the keywords that `run` and `submit` share."""
 
-import dataclasses
 import os
 import traceback
 from collections.abc import Mapping, Sequence
@@ -10,15 +9,14 @@ from kubereduce.errors import SpecError
 from kubereduce.specs.definition import Definition, JobSource
 from kubereduce.specs.fields import suggest
 from kubereduce.specs.overrides import from_keywords
-from kubereduce_api.job import Step
+from kubereduce_api.job import STEP_FUNCTIONS
 from kubereduce_worker.code.loading import MODULE_NAME
 
 PathLike = str | os.PathLike[str]
 InputArgument = PathLike | Sequence[PathLike | Mapping[str, Any]] | Mapping[str, Any] | None
 OutputArgument = PathLike | Mapping[str, Any] | None
 
-_STEP_FUNCTIONS = [field.name for field in dataclasses.fields(Step) if field.name != "reducers"]
-_FUNCTIONS = [*_STEP_FUNCTIONS, "steps", "splits", "reader", "writer"]
+_FUNCTIONS = [*STEP_FUNCTIONS, "steps", "splits", "reader", "writer"]
 _SLIPS = {"map": "mapper", "reduce": "reducer"}
 
 

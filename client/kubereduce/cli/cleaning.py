@@ -11,19 +11,17 @@ from kubereduce.specs.placement import callers_storage
 from kubereduce.terminal.text import answer, answer_json, count, say, table
 from kubereduce_api.display import size
 from kubereduce_api.spec import Storage
-from kubereduce_api.status import Phase
+from kubereduce_api.status import FINAL_PHASES, Phase
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.publishing import Leftover, list_leftovers, remove_leftover
 from kubereduce_worker.storage import Store
-
-_ENDED = (Phase.SUCCEEDED, Phase.FAILED)
 
 
 def clean_output(output: str, connect: Callable[[], Cluster], *, force: bool, dry_run: bool, json: bool) -> None:
     store = Store(callers_storage(Storage()))
     try:
         leftovers = _with_phases(list_leftovers(output, store, scratch=output), connect)
-        removable = [leftover for leftover, phase in leftovers.items() if force or phase in _ENDED]
+        removable = [leftover for leftover, phase in leftovers.items() if force or phase in FINAL_PHASES]
         for leftover in [] if dry_run else removable:
             remove_leftover(leftover, store)
     except TaskError as error:

@@ -11,7 +11,6 @@ from kubereduce.errors import SpecError
 from kubereduce.local import LocalRun
 from kubereduce.terminal.text import say
 from kubereduce_api.tasks import AttemptRef
-from kubereduce_operator.scheduler.dispatcher import clock
 from kubereduce_operator.ui import LogLine, ShownJob, serve, serve_in_thread
 
 
@@ -42,9 +41,7 @@ class LocalPage:
 
     def jobs(self) -> Iterable[ShownJob]:
         job, scheduler = self._run.job, self._run.scheduler
-        yield ShownJob(
-            uid=job.uid, name=job.name, status=scheduler.status(clock()), scheduler=scheduler, rerun=self._rerun
-        )
+        yield ShownJob(uid=job.uid, name=job.name, status=scheduler.status(), scheduler=scheduler, rerun=self._rerun)
 
     async def read_log(self, job: ShownJob, attempt: AttemptRef, worker: str | None) -> Sequence[LogLine]:
         entries = self._run.logs.entries(str(attempt))

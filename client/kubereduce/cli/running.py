@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ def run_here(definition: Definition, flags: RunFlags) -> None:
     if flags.tasks and not definition.has("output", "path"):
         definition.override({"output": {"path": "output"}})  # never written
     job = local_job(definition, say)
-    with sandbox(job, wanted=bool(flags.tasks)):
+    with sandbox(job) if flags.tasks else nullcontext():
         if not flags.ui:
             status = _run_and_report(job, flags)
         else:
@@ -58,11 +58,8 @@ def check_task_name(task: str) -> None:
 
 
 @contextmanager
-def sandbox(job: Job, wanted: bool = True) -> Iterator[None]:
+def sandbox(job: Job) -> Iterator[None]:
     """Sends all of the job's writes to a new local folder, which stays if anything was written."""
-    if not wanted:
-        yield
-        return
     job.sandbox = tempfile.mkdtemp(prefix="kubereduce-task-")
     try:
         yield

@@ -86,7 +86,7 @@ class LocalRun:
 
     def progress(self) -> tuple[JobStatus, dict[str, float]]:
         """The status, and the fraction of each stage that is done, running attempts included."""
-        status = self.scheduler.status(clock())
+        status = self.scheduler.status()
         running: dict[str, dict[int, float]] = defaultdict(dict)
         for record in sorted(self.scheduler.history.running(), key=lambda record: record.fraction):
             running[record.stage][record.index] = record.fraction

@@ -17,7 +17,7 @@ from kubereduce_api.spec import Code, JobSpec, Pool, Storage
 from kubereduce_api.tasks import Job
 
 _LEAST_MEMORY = 64 * limits.MIB
-_LONGEST_NAME_PREFIX = 57
+_LONGEST_NAME_PREFIX = limits.MAX_NAME_CHARS - len("-12345")
 
 
 def local_job(definition: Definition, notify: Notify) -> Job:

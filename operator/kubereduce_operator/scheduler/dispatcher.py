@@ -21,8 +21,6 @@ def clock() -> float:
 
 
 class Dispatcher:
-    clock = staticmethod(clock)
-
     def __init__(
         self, scheduler: Scheduler, save: Callable[[Write], Awaitable[None]], on_change: Callable[[], None]
     ) -> None:

@@ -14,7 +14,6 @@ from kubereduce_api.tasks import SKIPPED_RECORDS, AttemptRef, Outcome, Stage, St
 from kubereduce_operator.scheduler.pods import Role
 from kubereduce_operator.scheduler.stages import StageTasks
 
-MAX_TASKS = 2 * limits.MAX_MAP_TASKS
 _PLAN, _PUBLISH, _CLEANUP = (Stage(kind=kind) for kind in (StageKind.PLAN, StageKind.PUBLISH, StageKind.CLEANUP))
 _PLANNED_KINDS = (StageKind.SAMPLE, StageKind.MAP, StageKind.REDUCE)
 _COUNTED_KINDS = (StageKind.PLAN, StageKind.MAP, StageKind.REDUCE)
@@ -120,10 +119,10 @@ class TaskLedger:
     def _install_plan(self, planned: list[Stage], first_epoch: int) -> None:
         if len({stage.name for stage in planned if stage.kind in _PLANNED_KINDS}) != len(planned) or not planned:
             raise JobFailure(Reason.INVALID_JOB, "the plan task returned stages that make no job")
-        if (total := sum(stage.tasks for stage in planned)) > MAX_TASKS:
+        if (total := sum(stage.tasks for stage in planned)) > limits.MAX_TASKS:
             advice = "raise input.splitSize, or use fewer reducers or steps"
             raise JobFailure(
-                Reason.INVALID_JOB, f"the job has {total:,} tasks, and the limit is {MAX_TASKS:,}: {advice}"
+                Reason.INVALID_JOB, f"the job has {total:,} tasks, and the limit is {limits.MAX_TASKS:,}: {advice}"
             )
         del self.stages[1:]
         for stage in [*planned, _PUBLISH, _CLEANUP]:

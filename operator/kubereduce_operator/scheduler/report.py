@@ -7,6 +7,7 @@ from kubereduce_api.redaction import redact
 from kubereduce_api.status import (
     COMPLETE,
     FAILED,
+    FINAL_PHASES,
     MAX_FAILURES,
     MAX_PARTITION_BINS,
     MAX_STATUS_BYTES,
@@ -52,7 +53,7 @@ class Report:
 
     @property
     def is_finished(self) -> bool:
-        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+        return self.phase in FINAL_PHASES
 
     @property
     def is_halted(self) -> bool:

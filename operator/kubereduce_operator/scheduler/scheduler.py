@@ -238,13 +238,13 @@ class Scheduler:
         """The final status is durable."""
         return self.finished and not self.is_dirty
 
-    def status(self, now: float) -> JobStatus:
+    def status(self) -> JobStatus:
         """The live status, without the ledger."""
         return self._report.status(self._message())
 
     def next_write(self, now: float) -> Write:
         """One write at a time: call `written` before asking for the next."""
-        ledger, status = self._ledger, self.status(now)
+        ledger, status = self._ledger, self.status()
         status.ledger = Ledger(
             protocol=PROTOCOL,
             epoch=ledger.epoch,

@@ -6,6 +6,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from kubereduce_api.status import from_timestamp
 from kubereduce_operator.scheduler import Scheduler
@@ -40,7 +41,7 @@ def make_app(source: Source) -> web.Application:
 
 
 @web.middleware
-async def _explain_not_found(request: web.Request, handler: guard.Handler) -> web.StreamResponse:
+async def _explain_not_found(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except attempts.NotFound as error:
@@ -76,7 +77,7 @@ class _Pages:
             tally = self._tallies.setdefault(scheduler, tally)
             await tally.catch_up(scheduler.history)
             if not job.status.finished:  # a stored status lags behind the history, and totals would flicker
-                job = replace(job, status=scheduler.status(clock()))
+                job = replace(job, status=scheduler.status())
         now, counters = clock(), overview.counters(job)
         page = Page.of(request, len(tally.workers), timeline.WORKERS_A_PAGE)
         stages = overview.stages(job, tally, counters, now)

@@ -1,11 +1,9 @@
 """Keeps other web sites out of a page that has no login, and users' text from running as code."""
 
 import re
-from collections.abc import Awaitable, Callable
 
 from aiohttp import web
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+from aiohttp.typedefs import Handler
 
 # Any port, since a port-forward picks its own.
 _LOOPBACK_NAME = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)

@@ -16,7 +16,7 @@ def run(task_seconds, *, slowed=1, kill_at=None, backups=True):
     maps = WORKERS * 120 // task_seconds
     job, victim = Job.planned(maps=maps, map={"workers": WORKERS}, backupTasks=backups)
     began, ends, starting = job.now, {}, []
-    while job.scheduler.status(job.now).stages[0].succeeded < maps:
+    while job.scheduler.status().stages[0].succeeded < maps:
         job.now += STEP
         job.scheduler.tick(job.now)
         if job.now - began == kill_at:

@@ -86,7 +86,7 @@ def test_a_successor_cleans_up_without_delay_only_if_every_pod_has_called(all_kn
 def test_a_late_heartbeat_changes_nothing():
     job, pod = Job.planned(maps=1)
     assert not job.scheduler.heartbeat(pod.info, Heartbeat(sequence=1, slots=1), job.now)
-    assert job.scheduler.status(job.now).stages[0].running == 1
+    assert job.scheduler.status().stages[0].running == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Reads a job file's names into steps, and refuses a job that cannot be what its author meant."""
 
-import dataclasses
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from kubereduce_api import limits
-from kubereduce_api.job import Context, Function, Step
+from kubereduce_api.job import STEP_FUNCTIONS, Context, Function, Step
 from kubereduce_api.reasons import Reason
 from kubereduce_api.spec import JobSpec
 from kubereduce_worker.errors import TaskError
@@ -30,7 +29,6 @@ _PARAMETERS = {
     "reader": ("split", "ctx"),
     "writer": ("pairs", "file", "ctx"),
 }
-_STEP_FUNCTIONS = [field.name for field in dataclasses.fields(Step) if field.name in _PARAMETERS]
 _MAY_TAKE_CTX = ("mapper", "batch_mapper", "combiner", "reducer")
 _NEED_A_SHUFFLE = ("combiner", "reducer", "partitioner", "sort_values_by", "reduce_setup", "reduce_teardown")
 _FOLDS = (sum, min, max)
@@ -79,7 +77,7 @@ def check_shuffles(steps: Sequence[Step], reducers: Sequence[int], spec: JobSpec
 
 
 def _only_step(names: Mapping[str, Any]) -> Step:
-    step = Step(**{name: names.get(name) for name in _STEP_FUNCTIONS})
+    step = Step(**{name: names.get(name) for name in STEP_FUNCTIONS})
     has_mapper = step.mapper is not None or step.batch_mapper is not None
     for meant, slips in _SLIPS.items():
         if getattr(step, meant) is None and not (meant == "mapper" and has_mapper):
@@ -118,7 +116,7 @@ def _check_step(step: Step, place: str) -> None:
         raise _invalid(f"{place}there is both a `mapper` and a `batch_mapper`: keep one")
     if step.reducers is not None and not (type(step.reducers) is int and 0 <= step.reducers <= limits.MAX_REDUCERS):
         raise _invalid(f"{place}reducers must be from 0 to {limits.MAX_REDUCERS}, not {brief(step.reducers)}")
-    for name in _STEP_FUNCTIONS:
+    for name in STEP_FUNCTIONS:
         function = getattr(step, name)
         if function is not None and not (name in ("reducer", "combiner") and _is_fold(function)):
             _check_function(name, function, place)

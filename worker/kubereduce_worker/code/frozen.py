@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from kubereduce_api import names
-from kubereduce_api.limits import MIB
+from kubereduce_api.limits import MAX_JOB_FILE_BYTES, MIB
 from kubereduce_api.reasons import Reason
 from kubereduce_api.spec import Code
 from kubereduce_worker.attempt.attempt import Attempt
@@ -18,8 +18,6 @@ from kubereduce_worker.code.importing import find_module
 from kubereduce_worker.code.requirements import provide_requirements, resolve_requirements
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.storage import local_path
-
-MAX_JOB_FILE_BYTES = 16 * MIB
 
 
 @dataclass(frozen=True)

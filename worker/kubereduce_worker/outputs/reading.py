@@ -59,7 +59,7 @@ def _success(folder: str, store: Store) -> Success:
 def _tsv(file: BinaryIO) -> Iterator[Pair]:
     for line in file:
         key, _, value = line[:-1].decode().partition("\t")
-        yield _tsv_cell(key), _tsv_cell(value)
+        yield _as_key(_tsv_cell(key)), _tsv_cell(value)
 
 
 def _tsv_cell(text: str) -> Any:
@@ -98,7 +98,7 @@ def _whole_part(file: BinaryIO) -> Iterator[Pair]:
 
 
 _READERS: dict[str, Callable[[BinaryIO], Iterator[Pair]]] = {
-    "tsv": lambda file: ((_as_key(key), value) for key, value in _tsv(file)),
+    "tsv": _tsv,
     "jsonl": _jsonl,
     "text": _text,
     "pickle": _pickles,

@@ -15,6 +15,7 @@ from kubereduce_worker.attempt.attempt import Attempt
 from kubereduce_worker.code import check_shuffles, freeze_job, load_job, side_file, upload_frozen
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.inputs import InputFile, list_inputs, plan_splits
+from kubereduce_worker.outputs.tables import TABLE_FORMATS
 from kubereduce_worker.planning.plan import Plan, save_plan
 from kubereduce_worker.planning.stages import SMALL_SHARE_BYTES, list_stages, reducers_by_step
 from kubereduce_worker.publishing.existing import existing_names, is_inside, refuse_to_replace
@@ -53,7 +54,7 @@ def run_plan(attempt: Attempt) -> list[Stage]:
 def _check_output(attempt: Attempt) -> list[str]:
     """The names that publishing would delete or replace."""
     output = attempt.job.spec.output
-    if output.columns and output.format not in ("csv", "parquet"):
+    if output.columns and output.format not in TABLE_FORMATS:
         raise TaskError(Reason.INVALID_JOB, f"output.columns is for csv and parquet, but the format is {output.format}")
     if output.columns and len(set(output.columns)) < len(output.columns):
         raise TaskError(Reason.INVALID_JOB, "output.columns repeats a name: give each column its own")

@@ -11,11 +11,10 @@ from kubereduce_worker.errors import TaskError
 from kubereduce_worker.outputs.success import SUCCESS
 from kubereduce_worker.publishing.markers import TMP
 from kubereduce_worker.storage import join, local_path
+from kubereduce_worker.storage.local import DRAFT_NAME
 
 EXTRA_FOLDERS = ("_side", "_skipped")
-# The store writes a local file under such a name first, so a killed publisher can leave one.
-_DRAFT = r"\.[0-9a-f]{16}\.draft"
-_REPLACEABLE = re.compile(rf"part-[^/]*|{SUCCESS}|{_DRAFT}|({'|'.join(EXTRA_FOLDERS)})(/.*)?", re.DOTALL)
+_REPLACEABLE = re.compile(rf"part-[^/]*|{SUCCESS}|{DRAFT_NAME}|({'|'.join(EXTRA_FOLDERS)})(/.*)?", re.DOTALL)
 _SCHEME_ALIASES = {"s3a": "s3", "gcs": "gs", "az": "abfs", "abfss": "abfs"}
 
 

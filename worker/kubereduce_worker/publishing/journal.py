@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from kubereduce_api.model import Model
 from kubereduce_api.reasons import Reason
-from kubereduce_api.tasks import AttemptRef, StageKind
+from kubereduce_api.tasks import MAX_DAMAGED, AttemptRef, StageKind
 from kubereduce_worker.attempt.attempt import SIDE_FILES, Attempt
 from kubereduce_worker.code.files import lost_from_scratch
 from kubereduce_worker.errors import ScratchDamaged, TaskError
@@ -86,7 +86,7 @@ def _check_parts(attempt: Attempt, winners: list[AttemptRef]) -> list[Shape]:
 
     shapes = in_parallel(check, winners)
     if damaged:
-        raise ScratchDamaged(sorted(damaged, key=lambda ref: ref.index)[:100], "is missing or has changed")
+        raise ScratchDamaged(sorted(damaged, key=lambda ref: ref.index)[:MAX_DAMAGED], "is missing or has changed")
     return shapes
 
 

@@ -7,10 +7,11 @@ from typing import Literal
 from kubereduce_api.tasks import StageKind
 from kubereduce_worker.publishing.markers import CLAIM, JOURNAL, OWNER, PUBLISHED, TMP, read_owner, remove_if_empty
 from kubereduce_worker.storage import Store, join
+from kubereduce_worker.storage.local import DRAFT_NAME
 
 _STAGE = rf"({'|'.join(StageKind)})\d*"
 _SCRATCH_NAME = re.compile(
-    rf"({OWNER}|{JOURNAL}|{PUBLISHED})$|({_STAGE}|extras)/{_STAGE}-\d+\.\d+\.\d+|(.*/)?\.[0-9a-f]+\.draft$"
+    rf"({OWNER}|{JOURNAL}|{PUBLISHED})$|({_STAGE}|extras)/{_STAGE}-\d+\.\d+\.\d+|(.*/)?{DRAFT_NAME}$"
 )
 
 

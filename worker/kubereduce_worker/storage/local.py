@@ -16,6 +16,9 @@ from kubereduce_worker.storage.traffic import Traffic, Transient
 
 T = TypeVar("T")
 
+DRAFT_NAME = r"\.[0-9a-f]{16}\.draft"
+"""Matches the name under which a file is prepared. A killed process can leave one behind."""
+
 _URL = re.compile(r"(?:[a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]*://")
 _COPY_BYTES = 8 << 20
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -83,7 +83,7 @@ class Store:
         """The object appears whole or not at all. The file may be moved."""
         self._backend(url).upload(path, url)
 
-    def download(self, url: str, path: Path, version: str | None = None) -> None:
+    def download(self, url: str, path: Path) -> None:
         """The file appears whole or not at all, and is a copy: changing it leaves the object alone."""
         entry = self.stat(url)
         if entry is None:
@@ -92,9 +92,7 @@ class Store:
 
         def fill(file: BinaryIO) -> None:
             starts = range(0, entry.size, _DOWNLOAD_BYTES)
-            for chunk in self.read_many(
-                Range(url, at, at + _DOWNLOAD_BYTES, version or entry.version) for at in starts
-            ):
+            for chunk in self.read_many(Range(url, at, at + _DOWNLOAD_BYTES, entry.version) for at in starts):
                 if isinstance(chunk, FileNotFoundError):
                     raise chunk
                 file.write(chunk)

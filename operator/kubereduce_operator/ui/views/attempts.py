@@ -78,7 +78,7 @@ def _recorded_in_history(job: ShownJob, stage: str, indexes: range, now: float) 
     start, stop = indexes.start, indexes.stop
     return [
         Attempt(
-            ref=AttemptRef(stage=stage, index=record.index, attempt=record.attempt),
+            ref=record.ref,
             state=record.state,
             kind=record.kind,
             worker=record.worker,
