@@ -1,5 +1,6 @@
 import pytest
 
+from kubereduce_api.quantities import parse_bytes
 from tests.support.faults import pool, reasons
 
 
@@ -44,6 +45,16 @@ def test_a_job_fails_when_a_larger_pod_is_not_to_be_had(scene, namespace, ceilin
     failed = job.wait("Failed").condition("Failed")
     assert failed.reason == "OutOfMemory"
     assert ("map.maxMemory" if ceiling == "maxMemory" else "900Mi") in failed.message
+
+
+@pytest.mark.soak
+def test_a_job_fails_when_no_node_could_hold_the_larger_pod(scene, namespace):
+    largest = max(parse_bytes(node["status"]["allocatable"]["memory"]) for node in namespace.get("nodes")["items"])
+    scene.gate.tell("map-1", "get_killed")
+    job = scene.start(map=pool(memory=str(largest * 6 // 10)))
+    failed = job.wait("Failed", timeout=240).condition("Failed")
+    assert failed.reason == "OutOfMemory"
+    assert "can never fit" in failed.message
 
 
 @pytest.mark.soak

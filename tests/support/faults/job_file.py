@@ -56,6 +56,11 @@ def use_600_mib():
     return b"x" * (600 << 20)
 
 
+def get_killed():
+    """Looks like a lack of memory, without using any."""
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def lose_the_container():
     """As cgroup v2 does on any out-of-memory kill. Under v1 it needs shareProcessNamespace."""
     if subprocess.call([sys.executable, "-c", "b'x' * (600 << 20)"]):
