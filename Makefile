@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q
 ON_CLUSTER := $(BIN)/python -m tests.support.cluster
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: help demo cluster-demo test test-local test-cluster soak bench lint generate pin tools cluster-tools
+.PHONY: help demo cluster-demo test test-local test-cluster soak bench lint generate pin tools cluster-tools bytecode
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-13s %s\n", $$1, $$2 }'
@@ -46,15 +46,15 @@ pin: ## Pin new dependencies, with uv; ARGS=--upgrade moves all pins
 	$(PIN) $(ARGS) --output-file constraints.txt
 	$(PIN) $(ARGS) --extra dev --constraint constraints.txt --output-file constraints-dev.txt
 
-# Every worker process imports the source anew, which is slow without bytecode.
-tools: .venv/.dev
-	@$(BIN)/python -m compileall -q api client operator worker
+tools: bytecode
 	@tests/support/install-tools .venv/tools
 
-cluster-# Every worker process imports the source anew, which is slow without bytecode.
-tools: .venv/.dev
-	@$(BIN)/python -m compileall -q api client operator worker
+cluster-tools: bytecode
 	@tests/support/install-tools .venv/tools --cluster-only
+
+# Every worker process imports the source anew, which is slow where Python is told not to cache it.
+bytecode: .venv/.dev
+	@$(BIN)/python -m compileall -q api client operator worker
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12 ...")'

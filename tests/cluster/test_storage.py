@@ -148,3 +148,9 @@ def test_a_service_accounts_identity_takes_the_place_of_a_secret(cluster, releas
         accepted.wait()
         assert accepted.parts() == COUNTS
         assert refused.wait("Failed").condition("Failed").reason == "StorageDenied"
+
+
+def test_an_output_on_the_pods_own_disk_is_refused(namespace):
+    namespace.bucket.write("in/a.txt", TEXT)
+    job = namespace.apply("def mapper(key, line): yield key, line", output={"path": "/tmp/out"}, reducers=0)
+    assert "output.path is on the pod's own disk" in job.wait("Failed").failures[-1].message

@@ -114,7 +114,8 @@ def path_that_pods_lack(manifest: dict[str, Any]) -> str | None:
     spec = JobSpec.model_validate(manifest["spec"])
     for field, path in _paths(spec):
         may_be_in_pod = spec.pod_template or (spec.image and field != "output.path")
-        if _is_local(path) and not (os.path.isabs(path) and may_be_in_pod):
+        plain = path.removeprefix("file://")
+        if _is_local(plain) and not (os.path.isabs(plain) and may_be_in_pod):
             return (
                 f"{field}: {path} is a path on this machine, which pods cannot see: use a URL such as "
                 "s3://BUCKET/FOLDER/, mount a volume with podTemplate, or run here with `kubereduce run`"
@@ -126,6 +127,8 @@ def _paths(spec: JobSpec) -> Iterator[tuple[str, str]]:
     if spec.input.format != "custom":
         yield from (("input.paths", source.path) for source in spec.input.sources())
     yield "output.path", spec.output.path
+    if spec.storage.scratch:
+        yield "storage.scratch", spec.storage.scratch
     yield from ((f"files.{name}", url) for name, url in spec.files.items())
     if spec.code.url:
         yield "code.url", spec.code.url

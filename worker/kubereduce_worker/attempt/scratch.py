@@ -2,10 +2,12 @@
 
 from kubereduce_api.tasks import AttemptRef, Job
 
+TMP = "_tmp"
+
 
 def scratch_root(job: Job) -> str:
     """The only folder that is ever deleted recursively."""
-    parent = job.spec.storage.scratch or f"{job.spec.output.path.rstrip('/')}/_tmp"
+    parent = job.spec.storage.scratch or f"{job.spec.output.path.rstrip('/')}/{TMP}"
     return f"{parent.rstrip('/')}/{job.uid}"
 
 

@@ -10,8 +10,8 @@ from kubereduce_api import limits
 from kubereduce_api.job import STEP_FUNCTIONS, Context, Function, Step
 from kubereduce_api.reasons import Reason
 from kubereduce_api.spec import JobSpec
+from kubereduce_worker.attempt.blame import brief, job_code
 from kubereduce_worker.errors import TaskError
-from kubereduce_worker.tasks.blame import brief, job_code
 
 _PARAMETERS = {
     "mapper": ("key", "value"),

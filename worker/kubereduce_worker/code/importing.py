@@ -10,8 +10,8 @@ from pathlib import Path
 
 from kubereduce_api.reasons import Reason
 from kubereduce_api.tasks import Job
+from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame, summary
 from kubereduce_worker.errors import TaskError
-from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, summary
 
 
 class CodeFolder:

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from kubereduce_api.job import Context, Function
 from kubereduce_api.tasks import AttemptRef
 from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.blame import job_code
 from kubereduce_worker.code import JobCode
 from kubereduce_worker.errors import ScratchDamaged
 from kubereduce_worker.outputs.files import create_part
@@ -20,7 +21,6 @@ from kubereduce_worker.outputs.tables import TABLE_FORMATS, write_table
 from kubereduce_worker.outputs.unfit import encode_or_blame
 from kubereduce_worker.pairs import Pairs, to_python
 from kubereduce_worker.storage import Entry
-from kubereduce_worker.tasks.blame import job_code
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from kubereduce_api.reasons import Reason
+from kubereduce_worker.attempt.blame import brief
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.pairs import Pairs, to_python
-from kubereduce_worker.tasks.blame import brief
 
 T = TypeVar("T")
 

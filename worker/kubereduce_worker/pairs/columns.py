@@ -110,7 +110,7 @@ def from_numbers(numbers: NDArray[np.number]) -> pa.Array:
 def _small_int_column(items: Sequence[Any]) -> pa.Array | None:
     """Checks and converts in one pass: marshal writes a 32-bit int, and nothing else, as the tag "i" and four bytes."""
     try:
-        data = marshal.dumps(items, 2)
+        data = marshal.dumps(items, 2)  # type: ignore[arg-type]
     except ValueError:
         return None
     if len(data) != 5 + 5 * len(items) or data[5::5] != b"i" * len(items):

@@ -4,14 +4,17 @@ import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from kubereduce_api import limits
+from kubereduce_api import limits, pods
 from kubereduce_api.job import Context, Function
 from kubereduce_api.reasons import Reason
 from kubereduce_api.spec import JobSpec
 from kubereduce_api.tasks import Stage
 from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.blame import job_code
+from kubereduce_worker.attempt.context import TaskContext
 from kubereduce_worker.code import check_shuffles, freeze_job, load_job, side_file, upload_frozen
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.inputs import InputFile, list_inputs, plan_splits
@@ -20,8 +23,7 @@ from kubereduce_worker.planning.plan import Plan, save_plan
 from kubereduce_worker.planning.stages import SMALL_SHARE_BYTES, list_stages, reducers_by_step
 from kubereduce_worker.publishing.existing import existing_names, is_inside, refuse_to_replace
 from kubereduce_worker.publishing.markers import Claim, check_writable, mark_scratch
-from kubereduce_worker.tasks.blame import job_code
-from kubereduce_worker.tasks.context import TaskContext
+from kubereduce_worker.storage import local_path
 
 
 def run_plan(attempt: Attempt) -> list[Stage]:
@@ -60,8 +62,28 @@ def _check_output(attempt: Attempt) -> list[str]:
         raise TaskError(Reason.INVALID_JOB, "output.columns repeats a name: give each column its own")
     if attempt.job.sandbox:
         return []
+    if attempt.job.in_pod:
+        _refuse_the_pods_own_disk("output.path", output.path)
+        _refuse_the_pods_own_disk("storage.scratch", attempt.scratch.root)
     Claim(attempt).refuse_if_foreign()
     return existing_names(attempt, may_exist=output.overwrite)
+
+
+def _refuse_the_pods_own_disk(setting: str, url: str) -> None:
+    """What is written there goes with the pod, and the job would still report success."""
+    if (path := local_path(url)) is None:
+        return
+    volumes = _mount_points() - {"/", pods.DISK}
+    if not any(Path(path).resolve().is_relative_to(volume) for volume in volumes):
+        raise TaskError(
+            Reason.INVALID_JOB,
+            f"{setting} is on the pod's own disk, at {url}: use a URL such as s3://BUCKET/FOLDER/, "
+            "or mount a shared volume there with podTemplate",
+        )
+
+
+def _mount_points() -> set[str]:
+    return {line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()}
 
 
 def _input_files(attempt: Attempt, *, is_output_at_stake: bool) -> list[InputFile]:

@@ -41,7 +41,7 @@ def _debug(error: BaseException) -> None:
     import pdb
     import sys
 
-    from kubereduce_worker.tasks.blame import to_failure
+    from kubereduce_worker.attempt.blame import to_failure
 
     if error.__cause__ is not None:
         failure = to_failure(error)

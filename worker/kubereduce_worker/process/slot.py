@@ -10,11 +10,11 @@ from pathlib import Path
 from kubereduce_api.reasons import Reason
 from kubereduce_api.redaction import redact
 from kubereduce_api.tasks import MAX_OUTPUT_CHARS, Assignment, AttemptRef, Failure, Job, Outcome, Progress
+from kubereduce_worker.attempt.blame import ENGINE_FOLDER, clean, describe, ending
 from kubereduce_worker.attempt.pulse import NOWHERE
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.process.orders import Order
 from kubereduce_worker.process.supervised import Child
-from kubereduce_worker.tasks.blame import ENGINE_FOLDER, clean, describe, ending
 
 # The stack that a process prints as it crashes or stalls should end at the job's own frames.
 _ENGINE_NOISE = (f'  File "{ENGINE_FOLDER}', '  File "<string>"', "Extension modules: ")

@@ -5,10 +5,11 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.scratch import TMP
 from kubereduce_worker.errors import ScratchDamaged
 from kubereduce_worker.publishing.existing import existing_names
 from kubereduce_worker.publishing.journal import Journal
-from kubereduce_worker.publishing.markers import JOURNAL, OWNER, TMP, Claim, read_owner, remove_if_empty
+from kubereduce_worker.publishing.markers import JOURNAL, OWNER, Claim, read_owner, remove_if_empty
 from kubereduce_worker.publishing.publish import carry_out, is_published, refuse_in_sandbox
 from kubereduce_worker.storage import join
 

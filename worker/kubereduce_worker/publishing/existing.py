@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from kubereduce_api.reasons import Reason
 from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.scratch import TMP
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.outputs.success import SUCCESS
-from kubereduce_worker.publishing.markers import TMP
 from kubereduce_worker.storage import join, local_path
 from kubereduce_worker.storage.local import DRAFT_NAME
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kubereduce_api.tasks import StageKind
-from kubereduce_worker.publishing.markers import CLAIM, JOURNAL, OWNER, PUBLISHED, TMP, read_owner, remove_if_empty
+from kubereduce_worker.attempt.scratch import TMP
+from kubereduce_worker.publishing.markers import CLAIM, JOURNAL, OWNER, PUBLISHED, read_owner, remove_if_empty
 from kubereduce_worker.storage import Store, join
 from kubereduce_worker.storage.local import DRAFT_NAME
 

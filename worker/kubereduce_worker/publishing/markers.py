@@ -11,10 +11,10 @@ from kubereduce_api.reasons import Reason
 from kubereduce_api.redaction import redact
 from kubereduce_api.tasks import Job
 from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.scratch import TMP
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.storage import Store, join, local_path
 
-TMP = "_tmp"
 CLAIM = f"{TMP}/_claim"
 # In the job's scratch folder:
 OWNER = "_owner"

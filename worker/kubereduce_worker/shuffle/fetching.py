@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from kubereduce_api.limits import GIB, KIB, MIB
-from kubereduce_api.tasks import AttemptRef
+from kubereduce_api.tasks import MAX_DAMAGED, AttemptRef
 from kubereduce_worker.attempt.attempt import Attempt
 from kubereduce_worker.errors import ScratchDamaged
 from kubereduce_worker.pairs.columns import Ints
@@ -20,7 +20,6 @@ _MOST_CACHED_INDEX_BYTES = 64 * MIB
 _SLIVER_BYTES = 16 * KIB
 _MOST_COPIED_BYTES = GIB
 _FEWEST_PARTITIONS_TO_COPY = 16
-_MOST_REPORTED = 100
 
 # A process runs many tasks of one stage. Objects never change, so what it has read of them stays true.
 _indexes: dict[str, Ints] = {}
@@ -97,7 +96,7 @@ class PartitionReader:
 
 
 def _damaged(sources: Sequence[AttemptRef]) -> ScratchDamaged:
-    return ScratchDamaged(sources[:_MOST_REPORTED], "is missing or corrupt")
+    return ScratchDamaged(sources[:MAX_DAMAGED], "is missing or corrupt")
 
 
 def _whole(wanted: Range, data: bytes | FileNotFoundError) -> bytes:

@@ -1,1 +1,1 @@
-"""The map, reduce and sample tasks: calling the job's functions, and explaining it when they fail."""
+"""The map, reduce and sample tasks: calling the job's functions on their input, and passing on what they yield."""

@@ -12,6 +12,7 @@ from typing import Any
 from kubereduce_api.job import Function
 from kubereduce_api.limits import MIB
 from kubereduce_api.reasons import Reason
+from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame, is_the_records_fault, not_a_pair
 from kubereduce_worker.errors import MisuseError, TaskError
 from kubereduce_worker.pairs.columns import (
     Pairs,
@@ -23,7 +24,6 @@ from kubereduce_worker.pairs.columns import (
 )
 from kubereduce_worker.pairs.keys import key_column, plain_key
 from kubereduce_worker.tasks.advice import advise
-from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, is_the_records_fault, not_a_pair
 from kubereduce_worker.tasks.care import Care, StartOver
 from kubereduce_worker.tasks.records import NoRecord, Records
 from kubereduce_worker.tasks.session import Session

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from kubereduce_api.job import Function
 from kubereduce_api.limits import MIB
+from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame, brief, not_a_pair
 from kubereduce_worker.errors import MisuseError
 from kubereduce_worker.pairs.columns import NATIVE_TYPES, Pairs, concatenate, freeze, take, to_column, to_python
 from kubereduce_worker.pairs.folds import fold_in_python, fold_natively, is_fold
 from kubereduce_worker.pairs.groups import Groups, bounds_of, gather, number_keys
 from kubereduce_worker.pairs.keys import is_same_key
 from kubereduce_worker.pairs.words import scramble
-from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, brief, not_a_pair
 from kubereduce_worker.tasks.session import Session
 
 # Fixed, not taken from the pod's memory: where a combiner runs shows in the output, if only by rounding.

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from kubereduce_api.job import Function
+from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame, brief
 from kubereduce_worker.errors import MisuseError
 from kubereduce_worker.outputs import write_part
 from kubereduce_worker.pairs.columns import Pairs, to_python
 from kubereduce_worker.pairs.groups import Codes, Groups, number_keys
 from kubereduce_worker.shuffle.partitioning import Partitioner, by_hash, by_range
 from kubereduce_worker.shuffle.writer import ShuffleWriter
-from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, brief
 from kubereduce_worker.tasks.combining import Combiner
 from kubereduce_worker.tasks.sampling import read_sample
 from kubereduce_worker.tasks.session import Session

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kubereduce_api.job import Function
+from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame
 from kubereduce_worker.errors import MisuseError
 from kubereduce_worker.pairs.columns import Pairs
 from kubereduce_worker.pairs.foreign import pairs_from_arrays
-from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame
 from kubereduce_worker.tasks.calling import Caller, tear_down
 from kubereduce_worker.tasks.records import Records
 from kubereduce_worker.tasks.session import Session

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from kubereduce_worker.tasks.blame import brief
+from kubereduce_worker.attempt.blame import brief
 
 _SHOWN_VALUES = 100
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from kubereduce_api.job import Function
 from kubereduce_api.tasks import StageKind, stage_name
+from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame, brief
 from kubereduce_worker.errors import MisuseError
 from kubereduce_worker.pairs.columns import Pairs, take, to_python
 from kubereduce_worker.pairs.folds import fold_in_python, fold_natively, is_fold
@@ -21,7 +22,6 @@ from kubereduce_worker.pairs.keys import key_column, plain_key
 from kubereduce_worker.shuffle.fetching import PartitionReader
 from kubereduce_worker.shuffle.shelf import Shelf
 from kubereduce_worker.shuffle.sorting import Chunk, Partition, ValueOrder
-from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, blame, brief
 from kubereduce_worker.tasks.calling import Caller, tear_down
 from kubereduce_worker.tasks.records import Records
 from kubereduce_worker.tasks.session import Session

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from kubereduce_api.tasks import Assignment, Job, Outcome, Progress, Stage, StageKind
 from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, to_failure
 from kubereduce_worker.attempt.pulse import Pulse
 from kubereduce_worker.errors import ScratchDamaged
 from kubereduce_worker.planning import run_plan
 from kubereduce_worker.publishing import run_cleanup, run_publish
 from kubereduce_worker.storage import Store
-from kubereduce_worker.tasks.blame import JOB_EXCEPTIONS, to_failure
 from kubereduce_worker.tasks.care import Care, StartOver, Watch
 from kubereduce_worker.tasks.delivering import hand_on, shuffle
 from kubereduce_worker.tasks.mapping import map_pairs

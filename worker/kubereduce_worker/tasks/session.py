@@ -8,12 +8,12 @@ from kubereduce_api.job import Function
 from kubereduce_api.reasons import Reason
 from kubereduce_api.tasks import SKIPPED_RECORDS
 from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.blame import job_code
+from kubereduce_worker.attempt.context import TaskContext
 from kubereduce_worker.code import load_job, side_file
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.planning import load_plan
-from kubereduce_worker.tasks.blame import job_code
 from kubereduce_worker.tasks.care import Watch
-from kubereduce_worker.tasks.context import TaskContext
 from kubereduce_worker.tasks.skipping import SkippedRecords
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from kubereduce_api.tasks import SKIPPED_RECORDS
 from kubereduce_worker.attempt.attempt import Attempt
+from kubereduce_worker.attempt.blame import clean, ending
+from kubereduce_worker.attempt.context import TaskContext
 from kubereduce_worker.errors import TaskError
-from kubereduce_worker.tasks.blame import clean, ending
-from kubereduce_worker.tasks.context import TaskContext
 
 
 class SkippedRecords:

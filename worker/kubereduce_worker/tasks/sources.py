@@ -11,11 +11,11 @@ import pyarrow as pa
 from kubereduce_api.limits import MIB
 from kubereduce_api.reasons import Reason
 from kubereduce_api.tasks import StageKind, stage_name
+from kubereduce_worker.attempt.blame import job_code
 from kubereduce_worker.errors import TaskError
 from kubereduce_worker.inputs import Unreadable, read_split
 from kubereduce_worker.pairs.columns import Pairs, Snapshot, freeze, is_pickled, to_python
 from kubereduce_worker.shuffle.fetching import PartitionReader
-from kubereduce_worker.tasks.blame import job_code
 from kubereduce_worker.tasks.calling import checked_pairs
 from kubereduce_worker.tasks.session import Session
 

@@ -15,8 +15,8 @@ from kubereduce_api.job import Function
 from kubereduce_api.limits import MAX_COUNTER_NAME_CHARS, MAX_COUNTERS
 from kubereduce_api.tasks import SKIPPED_RECORDS, StageKind
 from kubereduce_worker.attempt.attempt import SIDE_FILES, Attempt
+from kubereduce_worker.attempt.blame import brief
 from kubereduce_worker.errors import MisuseError
-from kubereduce_worker.tasks.blame import brief
 
 _BUILT_IN_COUNTER = re.compile(rf"{SKIPPED_RECORDS}|({'|'.join(StageKind)})\d*\.((in|out)put_[a-z]+|{SIDE_FILES})")
 _LONGEST_SIDE_NAME = 512
