@@ -69,7 +69,7 @@ class Kube:
         page: Object = {"metadata": {"continue": ""}}
         while True:
             position = {"limit": str(_PAGE_SIZE), "continue": page["metadata"]["continue"]}
-            page = await self.call("GET", path, **query, **position)
+            page = await self.call("GET", path, None, **query, **position)
             for item in page["items"]:
                 yield item
             if not page["metadata"].get("continue"):

@@ -7,7 +7,7 @@ from functools import reduce
 from pathlib import PurePosixPath
 
 from kubereduce_api import names, pods
-from kubereduce_api.limits import MIB
+from kubereduce_api.limits import MAX_NAME_CHARS, MIB
 from kubereduce_api.quantities import parse_bytes
 from kubereduce_api.spec import Resources
 from kubereduce_api.tasks import Job
@@ -25,7 +25,7 @@ _TOKEN, _JOB, _CODE = map(PurePosixPath, (pods.TOKEN_FILE, pods.DELETED_JOB_FILE
 
 def short_name(job_name: str) -> str:
     """The part of a job's name that fits in a label."""
-    return job_name[:63].rstrip("-.")
+    return job_name[:MAX_NAME_CHARS].rstrip("-.")
 
 
 @dataclass(frozen=True)
