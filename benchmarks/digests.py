@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import duckdb
 
-LINES = "read_csv($files, columns={'line': 'varchar'}, auto_detect=false, delim='\x01', quote='', escape='')"
+LINES = """read_csv($files, columns={'line': 'varchar'}, auto_detect=false, delim='\x01', quote='', escape='',
+                    max_line_size=32000000)"""
 CSV_ROWS = """(select concat_ws('\t', *columns(*)) line
                from read_csv($files, header=true, all_varchar=true, delim=',', quote='"', escape='"'))"""
 SORT_KEY_CHARS = 10

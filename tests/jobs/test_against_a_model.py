@@ -141,6 +141,13 @@ def test_the_engine_agrees_with_the_model(job, engine):
     assert counters["map.output_records"] == sum(map(len, lines))
 
 
+def test_a_spilled_key_is_seen_as_it_first_was():
+    lines = [[((-0.0, 0), "a"), ((0.0, 0), "bb")]]
+    steps = [{"mapper": "unpack", "sort_values_by": "by_length", "reducer": "collect"}]
+    parts, _ = run(lines, steps, memory=LITTLE, care=Care.NONE, scale=1, splits=1, reducers=1)
+    assert parts == [[repr(((-0.0, 0), ["a", "bb"]))]]
+
+
 @settings(max_examples=8)
 @given(
     st.lists(

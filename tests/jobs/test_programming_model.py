@@ -289,6 +289,81 @@ def test_a_side_output_that_is_lost_from_scratch_fails_the_job(fail, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_sum_of_numpy_integers_does_not_wrap(run):
+    assert list(run("import numpy\ndef mapper(k, v): yield 'k', numpy.uint8(1)\nreducer = sum")) == [("k", LINES)]
+
+
+@pytest.mark.parametrize("wrap", ["io.TextIOWrapper(file)", "gzip.open(file, 'wb')", "zipfile.ZipFile(file, 'w')"])
+def test_a_side_output_left_open_in_a_wrapper_is_not_cut_short(fail, wrap):
+    code = f"""
+        import gzip, io, zipfile
+        def map_setup(ctx):
+            global wrapper
+            file = ctx.side_output("a")
+            wrapper = {wrap}
+        def mapper(key, line): pass
+        """
+    assert "close that in the teardown" in fail(code).message
+
+
+def test_earlier_attempts_leave_no_memory_modules_or_folder_behind(run, tmp_path, monkeypatch):
+    (tmp_path / "neighbour.py").write_text("seen = []")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    code = """
+        import builtins, os, weakref, neighbour
+        class Table: pass
+        table = Table()
+        tables = vars(builtins).setdefault("tables", weakref.WeakSet())
+        tables.add(table)
+        def mapper(key, line):
+            os.chdir("/")
+            neighbour.seen.append(line)
+        def map_teardown(ctx): yield len(neighbour.seen), len(tables)
+        reducer = max
+        """
+    split = {"paths": ["numbers.txt"], "split_size": LINES * WIDTH // 10}
+    ((seen, alive),) = run(code, input=split, output="out", map={"workers": 1})
+    assert (seen, alive <= 2) == (100, True)
+
+
+def test_a_value_that_will_not_unpickle_is_the_jobs_fault(fail):
+    code = "class Odd:\n def __reduce__(self): return int, ('x',)\ndef mapper(key, line): yield 1, Odd()"
+    failure = fail(code + "\ndef reducer(key, values): yield key, len(list(values))", sequential=True)
+    assert (failure.reason, "cannot be unpickled" in failure.message) == ("UserError", True)
+
+
+def test_looking_for_crashes_disturbs_neither_the_jobs_files_nor_its_threads(run):
+    code = f"""
+        import ctypes
+        from concurrent.futures import ThreadPoolExecutor
+        def map_setup(ctx):
+            global file, pool
+            file, pool = open({str(run.source)!r}, "rb", buffering=0), ThreadPoolExecutor(1)
+            pool.submit(int).result()
+        def mapper(key, line):
+            again = pool.submit(file.read, {WIDTH}).result()
+            if int(line) >= {LINES - 3}: ctypes.string_at(0)
+            yield int(again) == int(line), 1
+        reducer = sum
+        """
+    assert list(run(code, skip_bad_records={"max": 3}, task_timeout_seconds=30)) == [(True, LINES - 3)]
+
+
+def test_skipping_covers_records_with_very_many_pairs_and_keys_that_will_not_pickle(run):
+    code = f"""
+        from collections import namedtuple
+        def mapper(key, line):
+            if int(line) in (5, {LATE}):
+                yield from [("many", [1])] * 2500
+            if int(line) == {LATE}:
+                yield namedtuple("Local", "a")(1), 1
+        def reducer(key, values): yield key, sum(value[0] for value in values)
+        """
+    result = run(code, skip_bad_records={"max": 1})
+    assert (list(result), result.counters["skipped_records"]) == ([("many", 2500)], 1)
+
+
 def skipped(output):
     return [json.loads(line) for path in sorted((output / "_skipped").iterdir()) for line in path.open()]
 

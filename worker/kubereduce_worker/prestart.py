@@ -10,7 +10,7 @@ from typing import NamedTuple
 _MAIN = """
 import gc, sys
 gc.disable()
-sys.path[:] = sys.argv[3:]
+sys.path[:] = sys.argv[4:]
 from kubereduce_worker.process.child import main
 main()
 """
@@ -30,6 +30,8 @@ class Started(NamedTuple):
     process: "subprocess.Popen[bytes]"
     channel: socket.socket
     pulse_descriptor: int
+    lifeline: int
+    """Never written. The process is killed when this closes, as it does if the supervisor dies."""
 
 
 _waiting: list[Started] = []
@@ -47,19 +49,22 @@ def start() -> Started:
 def _start() -> Started:
     ours, theirs = socket.socketpair()
     pulse = _shared_page()
+    their_lifeline, lifeline = os.pipe()
+    descriptors = (theirs.fileno(), pulse, their_lifeline)
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno()), str(pulse), *sys.path],
+            [sys.executable, "-P", "-c", _MAIN, *map(str, descriptors), *sys.path],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            pass_fds=(theirs.fileno(), pulse),
+            pass_fds=descriptors,
             # A fixed seed gives sets the same order in every process.
             env=_DEFAULTS | dict(os.environ) | {"PYTHONHASHSEED": "0"},
             # Ctrl-C is for the supervisor to act on, and one signal to the group ends whatever the job has started.
             start_new_session=True,
         )
-    return Started(process, ours, pulse)
+    os.close(their_lifeline)
+    return Started(process, ours, pulse, lifeline)
 
 
 def _shared_page() -> int:

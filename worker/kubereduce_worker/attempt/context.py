@@ -1,8 +1,9 @@
 """The `ctx` that a job's functions receive."""
 
+import gc
 import inspect
+import io
 import operator
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,10 +14,11 @@ from weakref import WeakSet
 
 from kubereduce_api.job import Function
 from kubereduce_api.limits import MAX_COUNTER_NAME_CHARS, MAX_COUNTERS
+from kubereduce_api.reasons import Reason
 from kubereduce_api.tasks import SKIPPED_RECORDS, StageKind
 from kubereduce_worker.attempt.attempt import SIDE_FILES, Attempt
 from kubereduce_worker.attempt.blame import brief
-from kubereduce_worker.errors import MisuseError
+from kubereduce_worker.errors import MisuseError, TaskError
 
 _BUILT_IN_COUNTER = re.compile(rf"{SKIPPED_RECORDS}|({'|'.join(StageKind)})\d*\.((in|out)put_[a-z]+|{SIDE_FILES})")
 _LONGEST_SIDE_NAME = 512
@@ -72,7 +74,6 @@ class TaskContext:
         self._side_outputs: dict[str, Path] = {}
         self._open_files: WeakSet[BinaryIO] = WeakSet()
         self._undo = _Undo()
-        self._is_rehearsal = False
 
     def counter(self, name: str) -> TaskCounter:
         try:
@@ -92,8 +93,6 @@ class TaskContext:
 
     def side_output(self, name: str) -> BinaryIO:
         _check_side_name(name)
-        if self._is_rehearsal:
-            return open(os.devnull, "wb")
         if name in self._side_outputs:
             raise MisuseError(f"the side output {name!r} was opened twice: keep it open, or use another name")
         path = self._side_outputs[name] = self._attempt.workdir / f"side-{len(self._side_outputs)}"
@@ -135,18 +134,24 @@ class TaskContext:
             self._undo.is_recording = False
             self._undo.steps.clear()
 
-    def rehearse(self) -> None:
-        """In a forked process whose work will be thrown away: keeps it from writing to the real side outputs."""
-        self._is_rehearsal = True
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        for descriptor in (1, 2, *(file.fileno() for file in self._open_files if not file.closed)):
-            os.dup2(nowhere, descriptor)
-
     def upload_side_outputs(self) -> None:
-        for file in list(self._open_files):
+        unclosed = [file for file in self._open_files if not file.closed]
+        _refuse_open_wrappers(unclosed)
+        for file in unclosed:
             file.close()
         for name, path in self._side_outputs.items():
             self._attempt.upload_side_file(path, f"_side/{name}")
+
+
+def _refuse_open_wrappers(files: list[BinaryIO]) -> None:
+    """Closing a file under a wrapper would lose whatever the wrapper still holds."""
+    holders = gc.get_referrers(*files) if files else []
+    attributes = [holder for holder in holders if type(holder) is dict]
+    for holder in holders + (gc.get_referrers(*attributes) if attributes else []):
+        is_wrapper = isinstance(holder, io.IOBase) or type(holder).__name__ in ("ZipFile", "TarFile")
+        if is_wrapper and not getattr(holder, "closed", False):
+            problem = f"a side output is still open inside a {type(holder).__name__} at the end of the task"
+            raise TaskError(Reason.USER_ERROR, f"{problem}: close that in the teardown, or use `with`")
 
 
 def _check_side_name(name: str) -> None:

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
@@ -20,30 +20,31 @@ class CodeFolder:
     def __init__(self) -> None:
         self._folder: Path | None = None
         self._modules_before: set[str] = set()
+        self._is_added = False
 
     def enter(self, folder: Path | None, *, first: bool = False) -> None:
         """Forgets what was imported from the previous folder, so that the job's other modules start afresh too."""
         if self._folder:
             self._leave(self._folder)
-        if folder and str(folder) not in sys.path:
-            self._folder, self._modules_before = folder, set(sys.modules)
+        self._folder, self._modules_before = folder, set(sys.modules)
+        self._is_added = folder is not None and str(folder) not in sys.path
+        if self._is_added:
             sys.path.insert(0 if first else len(sys.path), str(folder))
             importlib.invalidate_caches()
 
     def _leave(self, folder: Path) -> None:
-        with suppress(ValueError):
+        if self._is_added and str(folder) in sys.path:
             sys.path.remove(str(folder))
         packages: dict[str, dict[str, str]] = {}
         for name in set(sys.modules) - self._modules_before:
             top, file = name.partition(".")[0], str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
             # Lying under the folder is not enough, since a virtual environment may too.
-            if file.startswith((f"{folder}/{top}.", f"{folder}/{top}/")):
+            if not top.startswith("kubereduce") and file.startswith((f"{folder}/{top}.", f"{folder}/{top}/")):
                 packages.setdefault(top, {})[name] = file
         for files in packages.values():
             if all(file.endswith(".py") for file in files.values()):  # compiled modules cannot be loaded twice
                 for name in files:
                     del sys.modules[name]
-        self._folder = None
 
 
 CODE_FOLDER = CodeFolder()

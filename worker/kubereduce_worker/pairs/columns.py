@@ -19,6 +19,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kubereduce_api.reasons import Reason
+from kubereduce_worker.errors import TaskError
+
 Ints = NDArray[np.int64]
 
 PICKLED = pa.struct([("pickle", pa.large_binary())])
@@ -154,11 +157,21 @@ def pickled_column(items: Iterable[Any]) -> pa.Array:
 
 def to_python(column: pa.Array) -> list[Any]:
     if is_pickled(column.type):
-        return list(map(pickle.loads, column.field(0).to_pylist()))
+        return _unpickle(column.field(0).to_pylist())
     if is_tuple(column.type):
         return list(zip(*map(to_python, column.flatten()), strict=True))
     items: list[Any] = column.to_pylist()
     return items
+
+
+def _unpickle(pickles: list[bytes]) -> list[Any]:
+    try:
+        return list(map(pickle.loads, pickles))
+    except MemoryError:
+        raise
+    except Exception as error:
+        problem = f"a value that the job yielded cannot be unpickled: {type(error).__name__}: {error}"
+        raise TaskError(Reason.USER_ERROR, f"{problem}. Yield plain data, or mend its class's pickling") from error
 
 
 def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:

@@ -1,6 +1,5 @@
 """`sum`, `min` and `max` as reducers: natively where that gives exactly what Python would, and else in Python."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import Any
@@ -12,6 +11,7 @@ from kubereduce_worker.pairs.columns import from_numbers
 from kubereduce_worker.pairs.groups import Codes
 
 _UFUNCS: dict[object, np.ufunc] = {sum: np.add, min: np.minimum, max: np.maximum}
+_NUMPY_INTEGERS = (np.integer, np.bool_)
 
 
 def is_fold(reducer: object) -> bool:
@@ -36,9 +36,14 @@ def fold_natively(builtin: object, codes: Codes, groups: int, values: pa.Array) 
     return from_numbers(results)
 
 
+def _add(total: Any, value: Any) -> Any:
+    """NumPy's integers would wrap around."""
+    return total + (int(value) if isinstance(value, _NUMPY_INTEGERS) else value)
+
+
 def fold_in_python(builtin: Callable[..., Any]) -> Callable[[Any, Iterable[Any]], Iterator[tuple[Any, Any]]]:
     def reducer(key: Any, values: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         # Strictly left to right, as the native sum is. The builtin compensates for rounding from Python 3.12 on.
-        yield key, reduce(operator.add, values, 0) if builtin is sum else builtin(values)
+        yield key, reduce(_add, values, 0) if builtin is sum else builtin(values)
 
     return reducer

@@ -1,6 +1,7 @@
 """The process that runs tasks, one after another, until its supervisor goes away."""
 
 import faulthandler
+import fcntl
 import gc
 import os
 import signal
@@ -17,11 +18,13 @@ from kubereduce_worker.tasks.runner import Runner
 
 _TICK_SECONDS = 0.2
 _YOUNG_OBJECTS = 200_000
+_COLLECTING_SHARE = 0.01
 
 
 def main() -> None:
     channel, pulse = socket.socket(fileno=int(sys.argv[1])), Pulse(int(sys.argv[2]))
     channel.set_inheritable(False)
+    _die_with_supervisor(int(sys.argv[3]))
     del sys.argv[1:]
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
@@ -45,12 +48,13 @@ def main() -> None:
                 sys.stderr.flush()
             with sending:
                 channel.sendall(to_line(Report(outcome=outcome)))
+            gc.collect()  # a job's globals are a cycle
     _exit()
 
 
 def _monitor(runner: Runner, pulse: Pulse, channel: socket.socket, sending: threading.Lock) -> None:
     """Turns the job's activity into beats and progress, at no cost for each record."""
-    supervisor, last_activity = os.getppid(), None
+    supervisor, last_activity, next_collection = os.getppid(), None, 0.0
     with suppress(ConnectionError):
         while os.getppid() == supervisor:
             time.sleep(_TICK_SECONDS)
@@ -60,8 +64,16 @@ def _monitor(runner: Runner, pulse: Pulse, channel: socket.socket, sending: thre
             with sending:
                 if runner.is_busy:
                     channel.sendall(to_line(Report(progress=runner.progress())))
-            gc.collect(1)
+            if (started := time.monotonic()) >= next_collection:
+                gc.collect()
+                next_collection = started + (time.monotonic() - started) / _COLLECTING_SHARE
     _exit()
+
+
+def _die_with_supervisor(lifeline: int) -> None:
+    """The kernel signals the whole group when the pipe closes, even while native code holds the interpreter's lock."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _exit() -> None:

@@ -63,10 +63,11 @@ class Slot:
             self._child.pulse.hold_lease_until(deadline)
 
     def close(self) -> None:
-        self._is_closed = True
+        was_closed, self._is_closed = self._is_closed, True
         self.cancel()
         with self._running:
-            self._child.close()
+            if not was_closed:
+                self._child.close()
 
     def _run(self, job: Job, assignment: Assignment) -> Outcome:
         order = Order(

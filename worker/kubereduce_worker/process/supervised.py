@@ -20,7 +20,7 @@ _REPORTS = "reports"
 
 class Child:
     def __init__(self, on_line: Callable[[str, str], None]) -> None:
-        self._process, self._channel, descriptor = start()
+        self._process, self._channel, descriptor, self._lifeline = start()
         self.pulse = Pulse(descriptor)
         os.close(descriptor)
         self.timed_out = self.is_killed = False
@@ -68,6 +68,7 @@ class Child:
     def close(self) -> None:
         self.kill()
         self._process.wait()
+        os.close(self._lifeline)
         self._selector.close()
         for file in self._files.values():
             file.close()  # type: ignore[attr-defined]

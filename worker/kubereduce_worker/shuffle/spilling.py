@@ -13,7 +13,16 @@ import pyarrow.compute as pc
 
 from kubereduce_api.limits import KIB, MIB
 from kubereduce_worker.attempt.attempt import Attempt
-from kubereduce_worker.pairs.columns import concatenate, is_pickled, item_sizes, take
+from kubereduce_worker.pairs.columns import (
+    concatenate,
+    convert,
+    is_pickled,
+    item_sizes,
+    pickled_column,
+    take,
+    to_column,
+    to_python,
+)
 from kubereduce_worker.pairs.groups import number_keys
 from kubereduce_worker.pairs.keys import order_bytes
 from kubereduce_worker.shuffle.shelf import Shelf
@@ -56,8 +65,8 @@ def sort_on_disk(
 
 
 _WITH_KEYS_AS_FIRST_SEEN = """
-    select rows.* exclude (key), first_seen.key
-    from rows join (select key_order, arg_min(key, position) as key from first_sights group by all) first_seen
+    select rows.*, first_seen.pickle
+    from rows join (select key_order, arg_min(pickle, position) as pickle from first_sights group by all) first_seen
     using (key_order)
     order by key_order, value_order, position
 """
@@ -130,15 +139,20 @@ def _pickle_item(column: pa.Array, position: int) -> bytes:
 def _first_sights(partition: "Partition") -> Iterator[pa.RecordBatch]:
     for position, groups in enumerate(partition.groups()):
         keys, _ = number_keys(groups.keys)
-        positions = np.full(len(keys), position)
-        yield pa.record_batch({"key_order": order_bytes(keys), "key": _without_null_types(keys), "position": positions})
+        # Pickled, since DuckDB's aggregates turn -0.0 into 0.0.
+        pickles, positions = pickled_column(to_python(keys)).field(0), np.full(len(keys), position)
+        yield pa.record_batch({"key_order": order_bytes(keys), "pickle": pickles, "position": positions})
 
 
 def _page(batch: pa.RecordBatch, partition: "Partition", large: Shelf, previous: pa.Scalar | None) -> Page:
     order = batch["key_order"]
     changes = pc.not_equal(order[1:], order[:-1]).to_numpy(zero_copy_only=False)
     bounds = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(order)]])
-    keys = _with_type(take(batch["key"], bounds[:-1]), partition.key_type)
+    if "pickle" in batch.schema.names:
+        first_seen = list(map(pickle.loads, take(batch["pickle"], bounds[:-1]).to_pylist()))
+        keys = convert(to_column(first_seen), partition.key_type)
+    else:
+        keys = _with_type(take(batch["key"], bounds[:-1]), partition.key_type)
     load = _loader(batch["value"], partition.value_type, batch["ticket"].to_numpy(), large)
     return Page(keys, bounds, order[0] == previous, batch["size"].to_numpy(), load)
 

@@ -50,11 +50,12 @@ def translate(error: OSError, action: str, url: str) -> Exception:
 class LocalBackend:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
+        self._folder = os.getcwd()  # relative paths keep their meaning if the job's code changes folder
 
     def read(self, url: str, start: int, end: int | None, version: str | None) -> bytes:
         def request() -> bytes:
             try:
-                with open(_path(url), "rb") as file:
+                with open(self._path(url), "rb") as file:
                     size = os.fstat(file.fileno()).st_size
                     file.seek(start)
                     data = file.read(max(0, (size if end is None else min(end, size)) - start))
@@ -71,20 +72,20 @@ class LocalBackend:
 
     def write_with(self, url: str, fill: Callable[[BinaryIO], object]) -> None:
         def request() -> None:
-            with _draft(url) as draft:
+            with _draft(self._path(url)) as draft:
                 with open(draft, "wb") as file:
                     fill(file)
-                os.replace(draft, _path(url))
+                os.replace(draft, self._path(url))
 
         self._do("write", url, request)
 
     def create(self, url: str, data: bytes) -> bool:
         def request() -> bool:
-            with _draft(url) as draft:
+            with _draft(self._path(url)) as draft:
                 draft.write_bytes(data)
                 try:
-                    if not _link(draft, _path(url)):
-                        with open(_path(url), "xb") as file:
+                    if not _link(draft, self._path(url)):
+                        with open(self._path(url), "xb") as file:
                             file.write(data)
                 except FileExistsError:
                     return False
@@ -98,10 +99,10 @@ class LocalBackend:
 
     def copy(self, source: str, target: str) -> None:
         def request() -> None:
-            with _draft(target) as draft:
-                if not _link(_path(source), draft):
-                    self._copy_bytes(_path(source), draft)
-                os.replace(draft, _path(target))
+            with _draft(self._path(target)) as draft:
+                if not _link(self._path(source), draft):
+                    self._copy_bytes(self._path(source), draft)
+                os.replace(draft, self._path(target))
 
         try:
             self._do("write", target, request)
@@ -111,7 +112,7 @@ class LocalBackend:
     def stat(self, url: str) -> Entry | None:
         def request() -> Entry | None:
             try:
-                status = os.stat(_path(url))
+                status = os.stat(self._path(url))
             except (FileNotFoundError, NotADirectoryError):
                 return None
             return _entry(url, status) if stat.S_ISREG(status.st_mode) else None
@@ -127,7 +128,7 @@ class LocalBackend:
     def children(self, url: str, prefix: str) -> Children:
         def request() -> Children:
             found = Children([], [])
-            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(_path(url) or ".") as items:
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path(url)) as items:
                 for item in items:
                     if item.name.startswith(prefix):
                         _add_child(found, join(url, item.name), item)
@@ -138,21 +139,24 @@ class LocalBackend:
     def delete(self, urls: Sequence[str]) -> None:
         for url in urls:
             with suppress(FileNotFoundError):
-                self._do("delete", url, Path(_path(url)).unlink)
+                self._do("delete", url, Path(self._path(url)).unlink)
 
     def delete_tree(self, url: str) -> None:
         def request() -> None:
             # rmtree stops at a file that someone else has just removed.
-            while os.path.isdir(_path(url)):
+            while os.path.isdir(self._path(url)):
                 with suppress(FileNotFoundError):
-                    shutil.rmtree(_path(url))
+                    shutil.rmtree(self._path(url))
 
         self._do("delete", url, request)
 
     def prune(self, url: str) -> None:
-        for folder, _, _ in os.walk(_path(url), topdown=False):
+        for folder, _, _ in os.walk(self._path(url), topdown=False):
             with suppress(OSError):
                 os.rmdir(folder)
+
+    def _path(self, url: str) -> str:
+        return os.path.join(self._folder, local_path(url) or "")
 
     def _copy_bytes(self, source: str, target: Path) -> None:
         with open(source, "rb") as reader, open(target, "wb") as writer:
@@ -168,10 +172,6 @@ class LocalBackend:
                 raise translate(error, action, url) from None
 
         return self._traffic.persist(action, url, request)
-
-
-def _path(url: str) -> str:
-    return local_path(url) or ""
 
 
 def _entry(url: str, status: os.stat_result) -> Entry:
@@ -203,9 +203,9 @@ def _link(source: str | Path, target: str | Path) -> bool:
 
 
 @contextmanager
-def _draft(url: str) -> Iterator[Path]:
-    """A hidden name beside `url`, in which to prepare it."""
-    draft = Path(_path(url)).with_name(f".{os.urandom(8).hex()}.draft")
+def _draft(path: str) -> Iterator[Path]:
+    """A hidden name beside `path`, in which to prepare it."""
+    draft = Path(path).with_name(f".{os.urandom(8).hex()}.draft")
     draft.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield draft

@@ -3,11 +3,12 @@
 This is the innermost loop of every job. Batches are cut by the data alone, whatever the level of care.
 """
 
-from collections import deque
+import pickle
+import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from operator import length_hint
-from typing import Any
+from typing import IO, Any
 
 from kubereduce_api.job import Function
 from kubereduce_api.limits import MIB
@@ -27,12 +28,12 @@ from kubereduce_worker.tasks.advice import advise
 from kubereduce_worker.tasks.care import Care, StartOver
 from kubereduce_worker.tasks.records import NoRecord, Records
 from kubereduce_worker.tasks.session import Session
-from kubereduce_worker.tasks.skipping import find_crashes
 
 _FIRST_BATCH_PAIRS, _MOST_BATCH_PAIRS = 4, 8192
 _BATCH_BYTES = MIB
 # Every task watches its first records closely. That shows most slips and mutable values before any work is lost.
 _WATCHED_RECORDS = 256
+_HELD_PAIRS = 1000
 
 Pair = tuple[Any, Any]
 
@@ -108,7 +109,7 @@ class Caller:
     def _to_columns(self, keys: list[Any], values: list[Any]) -> Pairs:
         try:
             key_array = key_column(keys)
-        except MisuseError:
+        except (MisuseError, pickle.PicklingError, AttributeError):
             raise StartOver(Care.RECORDS) from None  # only then can the failure name the record
         value_array = native_column(values)
         if value_array is None:
@@ -130,7 +131,7 @@ class Caller:
         self, records: Records, keys: list[Any], values: list[Any], first: int, is_skipping: bool
     ) -> Iterator[Pair]:
         session, pulse = self._session, self._pulse
-        crashes = self._crashes(keys, values, first) if is_skipping and session.watch.crashes else {}
+        crashes = self._crashes(records, len(keys), first) if is_skipping else {}
         for index, key in enumerate(keys):
             place = records.place(key)
             pulse.enter_record(first + index, place.get("offset"), place.get("key"), exact=True)
@@ -153,15 +154,17 @@ class Caller:
                 if type(new_value) is Snapshot and self._session.watch.care is Care.NONE:
                     self._session.watch.care = Care.VALUES
                 self._pulse.beat()
-                yield plain_key(new_key), new_value
+                new_key = plain_key(new_key)
+                freeze(new_key)  # shows now, while the record is known, whether a subclass can be pickled
+                yield new_key, new_value
         elif result:
             raise not_a_pair(result)
 
-    def _pairs_or_skip(self, records: Records, index: int, key: Any, value: Any) -> list[Pair]:
+    def _pairs_or_skip(self, records: Records, index: int, key: Any, value: Any) -> Iterable[Pair]:
         for is_last_try in (False, True):
             try:
                 with self._session.ctx.undone_on_error():
-                    return list(self._checked(key, records.spare_value(index) if is_last_try else value))
+                    return self._hold(self._checked(key, records.spare_value(index) if is_last_try else value))
             except JOB_EXCEPTIONS as error:
                 if not is_the_records_fault(error):
                     raise self._failure(records, index, error)  # noqa: B904
@@ -169,22 +172,36 @@ class Caller:
                     self._session.skipped.skip(self._failure(records, index, error), records.show(index))
         return []
 
-    def _crashes(self, keys: list[Any], values: list[Any], first: int) -> dict[int, str]:
-        known = self._session.watch.crashes
+    def _hold(self, pairs: Iterator[Pair]) -> Iterable[Pair]:
+        """All of a record's pairs, which count only once it has finished. Very many wait on disk."""
+        held = list(islice(pairs, _HELD_PAIRS))
+        if len(held) < _HELD_PAIRS:
+            return held
+        file = tempfile.TemporaryFile(dir=self._session.attempt.workdir)  # noqa: SIM115
+        while held:
+            pickle.dump(held, file, 5)
+            held = list(islice(pairs, _HELD_PAIRS))
+        return _read_back(file)
 
-        def rehearse(index: int) -> None:
-            self._pulse.beat()
-            deque(self._checked(keys[index], values[index]), 0)
-
+    def _crashes(self, records: Records, count: int, first: int) -> dict[int, str]:
+        watch = self._session.watch
         # A record can crash the real process and not a rehearsal, if that depends on the records before it.
-        twice = {at - first: "the process died twice" for at in known if known.count(at) > 1}
-        return twice | find_crashes(rehearse, len(keys), self._session.ctx)
+        twice = {at - first: "the process died twice" for at in watch.crashes if watch.crashes.count(at) > 1}
+        return twice | (watch.rehearsal.find_crashes(records, count) if watch.rehearsal else {})
 
     def _failure(self, records: Records, index: int, error: BaseException) -> TaskError:
         failure = blame(self._name, error, **records.locate(index))
         if failure is not error:
             failure.message += advise(error, records, self._session.attempt.job.spec.input)
         return failure
+
+
+def _read_back(file: IO[bytes]) -> Iterator[Pair]:
+    with file:
+        end = file.tell()
+        file.seek(0)
+        while file.tell() < end:
+            yield from pickle.load(file)
 
 
 class _Tripwire:

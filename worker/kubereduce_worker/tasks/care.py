@@ -6,6 +6,10 @@ that needed watching, such as a mutable value or a record to skip, it starts ove
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kubereduce_worker.tasks.rehearsal import Rehearsal
 
 
 class Care(IntEnum):
@@ -28,3 +32,4 @@ class Watch:
     care: Care
     crashes: list[int] = field(default_factory=list)
     """The ordinals of the records on which this attempt's earlier processes died."""
+    rehearsal: "Rehearsal | None" = None

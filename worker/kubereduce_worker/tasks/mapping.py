@@ -1,7 +1,6 @@
 """The map task."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from kubereduce_api.job import Function
 from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame
@@ -16,10 +15,10 @@ from kubereduce_worker.tasks.sources import EarlierPairs, Source
 
 def map_pairs(session: Session, sources: Iterable[Source]) -> Iterator[Pairs]:
     step, ctx = session.step, session.ctx
-    mapper = Caller(session, ctx.bind(step.mapper) if step.mapper else _identity, "mapper")
+    mapper = Caller(session, session.mapper, "mapper")
     batch_mapper = step.batch_mapper and ctx.bind(step.batch_mapper, arguments=1)
     session.attempt.count("input_records", 0)
-    session.set_up(step.map_setup, "map_setup")
+    session.set_up()
     for source in sources:
         ctx.path = source.path
         session.attempt.count("input_records", len(source))
@@ -31,10 +30,6 @@ def map_pairs(session: Session, sources: Iterable[Source]) -> Iterator[Pairs]:
             yield from mapper.call(Records(source.records, source.path))
     ctx.path = None
     yield from tear_down(session, step.map_teardown, "map_teardown")
-
-
-def _identity(key: Any, value: Any) -> tuple[tuple[Any, Any]]:
-    return ((key, value),)
 
 
 def _map_batch(session: Session, batch_mapper: Function, source: Source) -> Iterator[Pairs]:

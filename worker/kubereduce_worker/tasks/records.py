@@ -20,6 +20,8 @@ class Records:
     path: str | None = None
     """The file that they are from, if their keys are offsets in it."""
     are_groups: bool = False
+    is_streamed: bool = False
+    """Whether the values may be too many to hold at once."""
 
     def place(self, key: Any) -> dict[str, Any]:
         """Where a record is, in the words of a failure."""

@@ -16,7 +16,7 @@ from kubereduce_api.tasks import StageKind, stage_name
 from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame, brief
 from kubereduce_worker.errors import MisuseError
 from kubereduce_worker.pairs.columns import Pairs, take, to_python
-from kubereduce_worker.pairs.folds import fold_in_python, fold_natively, is_fold
+from kubereduce_worker.pairs.folds import fold_natively, is_fold
 from kubereduce_worker.pairs.groups import Groups
 from kubereduce_worker.pairs.keys import key_column, plain_key
 from kubereduce_worker.shuffle.fetching import PartitionReader
@@ -37,12 +37,9 @@ class _LongGroup:
 
 def reduce_pairs(session: Session) -> Iterator[Pairs]:
     attempt, step = session.attempt, session.step
-    function = step.reducer and (
-        fold_in_python(step.reducer) if is_fold(step.reducer) else session.ctx.bind(step.reducer)
-    )
-    reducer = function and Caller(session, function, "reducer")
+    reducer = session.reducer and Caller(session, session.reducer, "reducer")
     attempt.count("input_groups", 0)
-    session.set_up(step.reduce_setup, "reduce_setup")
+    session.set_up()
     for item in _whole_groups(_sorted_chunks(session)):
         attempt.count("input_groups", 1 if isinstance(item, _LongGroup) else len(item))
         if isinstance(item, _LongGroup):
@@ -133,7 +130,9 @@ def _reduce_long(session: Session, reducer: Caller | None, group: _LongGroup) ->
         return
     with Shelf(session.attempt.workdir / "group", session.attempt.memory // 32) as shelf:
         columns = _repeatable(group.columns, shelf) if session.skipped.limit else lambda: group.columns
-        yield from reducer.call(Records(lambda: (to_python(group.key), [_Values.over(columns())]), are_groups=True))
+        yield from reducer.call(
+            Records(lambda: (to_python(group.key), [_Values.over(columns())]), are_groups=True, is_streamed=True)
+        )
 
 
 def _repeatable(columns: Iterator[pa.Array], shelf: Shelf) -> Callable[[], Iterator[pa.Array]]:

@@ -1,9 +1,14 @@
 """Runs any one assignment, in this process, and says how it ended."""
 
+import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import chdir, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from kubereduce_api.tasks import Assignment, Job, Outcome, Progress, Stage, StageKind
 from kubereduce_worker.attempt.attempt import Attempt
@@ -44,7 +49,8 @@ class Runner:
             attempt = Attempt(job, assignment, self._stores[job.uid], self._pulse, workdir, cachedir, memory)
             self._attempt = attempt
             try:
-                stages = _perform(attempt, watch)
+                with chdir(os.curdir), _rehearsing(attempt, watch):  # the job's code may change folder
+                    stages = _perform(attempt, watch)
             except StartOver as request:
                 assert request.care > watch.care
                 watch.care = request.care
@@ -73,6 +79,33 @@ class Runner:
     def activity(self) -> object:
         """For another thread to call. The answer changes whenever the job's code has made progress."""
         return attempt.activity() if (attempt := self._attempt) else None
+
+
+@contextmanager
+def _rehearsing(attempt: Attempt, watch: Watch) -> Iterator[None]:
+    """Once a record has crashed an attempt that may skip it, the others that would are found ahead of time."""
+    if not (watch.crashes and attempt.job.spec.max_skipped):
+        yield
+        return
+    from kubereduce_worker.tasks.rehearsal import Rehearsal
+
+    with closing(Rehearsal(lambda: _prepare_rehearsal(attempt), attempt.pulse)) as watch.rehearsal:
+        yield
+
+
+def _prepare_rehearsal(real: Attempt) -> Callable[[str | None, Any, Any], None]:
+    store, workdir = Store(real.job.spec.storage, real.pulse.beat), Path(tempfile.mkdtemp(dir=real.workdir))
+    session = Session(replace(real, store=store, workdir=workdir, counters=Counter()), Watch(Care.RECORDS))
+    session.set_up()
+    function = session.reducer if session.is_reducing else session.mapper
+
+    def run(path: str | None, key: Any, value: Any) -> None:
+        session.ctx.path = path
+        real.pulse.beat()
+        for _ in (function and function(key, value)) or ():
+            real.pulse.beat()
+
+    return run
 
 
 def _perform(attempt: Attempt, watch: Watch) -> list[Stage]:

@@ -1,17 +1,11 @@
-"""Keeps the records that an attempt skips, and finds those that would crash its process."""
+"""Keeps the records that an attempt skips."""
 
 import json
-import mmap
-import os
-import signal
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from kubereduce_api.tasks import SKIPPED_RECORDS
 from kubereduce_worker.attempt.attempt import Attempt
-from kubereduce_worker.attempt.blame import clean, ending
-from kubereduce_worker.attempt.context import TaskContext
+from kubereduce_worker.attempt.blame import clean
 from kubereduce_worker.errors import TaskError
 
 
@@ -45,34 +39,3 @@ def _json(entry: dict[str, Any], record: Any) -> str:
         return json.dumps(entry | {"record": record}, default=repr, allow_nan=False)
     except (TypeError, ValueError):
         return json.dumps(entry | {"record": repr(record)})
-
-
-def find_crashes(run: Callable[[int], object], count: int, ctx: TaskContext) -> dict[int, str]:
-    """Rehearses `count` records in forked processes. Says how each of those that killed two of them did it.
-
-    A process goes on from where the last one died, so a hundred crashes cost one more pass, not a hundred.
-    """
-    crashes: dict[int, str] = {}
-    start, suspect = 0, None
-    with mmap.mmap(-1, 8) as page, memoryview(page).cast("q") as reached:
-        while start < count:
-            reached[0] = start
-            if (process := os.fork()) == 0:
-                try:
-                    ctx.rehearse()
-                    for reached[0] in range(start, count):
-                        with suppress(BaseException):
-                            run(reached[0])
-                    reached[0] = count
-                finally:
-                    os._exit(0)
-            status = os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
-            if status == -signal.SIGKILL:
-                raise MemoryError("a process was killed")
-            start = reached[0]
-            if start == suspect:
-                crashes[start] = ending(status)
-                start += 1
-            else:
-                suspect = start
-    return crashes

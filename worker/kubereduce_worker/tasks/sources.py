@@ -66,6 +66,12 @@ class _ReaderRecords:
         return pa.record_batch(list(self.records()), names=["key", "value"])
 
 
+def _rough_size(value: Any) -> int:
+    if type(value) is tuple:
+        return sum(map(_rough_size, value))
+    return len(value) if isinstance(value, str | bytes) else 8
+
+
 def _thaw(items: list[Any]) -> list[Any]:
     return [pickle.loads(item) if type(item) is Snapshot else item for item in items]
 
@@ -128,7 +134,7 @@ def _read_custom(session: Session, index: int, sample: bool) -> Iterator[Source]
                 session.attempt.pulse.beat()
                 block.keys.append(freeze(key))
                 block.values.append(value)
-                nbytes += len(value) if isinstance(value, str | bytes) else 0
+                nbytes += _rough_size(value)
                 if nbytes >= _READER_BLOCK_BYTES or len(block) == _READER_BLOCK_RECORDS:
                     break
         if not block:
