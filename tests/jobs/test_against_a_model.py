@@ -68,7 +68,9 @@ def jobs(draw):
     elif step["reducer"] in ("min", "max"):
         values = draw(st.sampled_from([integers, st.floats(), st.text(max_size=2), integers | st.floats()]))
     else:
-        values = draw(st.sampled_from([st.integers(-9, 9), integers, st.booleans(), st.integers(0, 99).map(float)]))
+        values = draw(
+            st.sampled_from([st.just(1), st.integers(-9, 9), integers, st.booleans(), st.integers(0, 99).map(float)])
+        )
     keys = st.sampled_from(draw(st.lists(draw(kinds(any_key)), min_size=1, max_size=8)))
     lines = draw(st.lists(st.lists(st.tuples(keys, values), max_size=6), min_size=1, max_size=12))
     later = [{"mapper": "by_kind", "reducer": "collect", "reducers": 1}, {"reducer": "collect"}]

@@ -199,6 +199,7 @@ def test_a_key_with_many_values_streams_them_in_order(run):
         ("[(1, next(iter(())))]", "StopIteration"),
         ("sys.exit(0)", "SystemExit"),
         ("'ab', 'cd'", "not a pair"),
+        ("[(1, 2, 3)]", "not a pair"),
         ("[([1], 1)]", "a key cannot be a list"),
         ("[(1, lambda: 0)]", "pickle"),
     ],

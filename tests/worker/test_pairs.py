@@ -1,4 +1,5 @@
 import enum
+from collections import Counter
 from datetime import date, datetime
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from kubereduce_api.limits import MAX_KEY_DEPTH
 from kubereduce_worker.errors import MisuseError
 from kubereduce_worker.pairs.columns import concatenate, is_pickled, pickled_column, to_column, to_python
+from kubereduce_worker.pairs.counting import count_keys
 from kubereduce_worker.pairs.foreign import pairs_from_arrays
 from kubereduce_worker.pairs.groups import rank_keys
 from kubereduce_worker.pairs.keys import key_column, order_bytes
@@ -42,6 +44,14 @@ def test_keys_group_as_first_seen_and_sort_in_the_documented_order(keys):
     distinct, ranks = rank_keys(key_column(keys))
     assert repr(to_python(distinct)) == repr([first_seen[order] for order in sorted(first_seen)])
     assert ranks.tolist() == [sorted(first_seen).index(rank(key)) for key in keys]
+
+
+@settings(max_examples=200)
+@given(columns_of(any_key, min_size=1) | st.lists(st.text("aé", max_size=6), min_size=2))
+def test_keys_are_counted_as_a_dict_would(keys):
+    keys, column = keys[len(keys) // 4 :], key_column(keys)[len(keys) // 4 :]
+    distinct, counts = count_keys(column)
+    assert sorted(zip(map(rank, to_python(distinct)), counts, strict=True)) == sorted(Counter(map(rank, keys)).items())
 
 
 @pytest.mark.parametrize("prefix", [b"", b"https://example.org/"])

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from kubereduce_worker.pairs.columns import from_numbers
-from kubereduce_worker.pairs.groups import Codes
+from kubereduce_worker.pairs.groups import Groups
 
 _UFUNCS: dict[object, np.ufunc] = {sum: np.add, min: np.minimum, max: np.maximum}
 _NUMPY_INTEGERS = (np.integer, np.bool_)
@@ -18,22 +18,21 @@ def is_fold(reducer: object) -> bool:
     return any(reducer is builtin for builtin in _UFUNCS)
 
 
-def fold_natively(builtin: object, codes: Codes, groups: int, values: pa.Array) -> pa.Array | None:
-    """The result for each of the groups that `codes` number, or None if only Python can be exact."""
-    if values.null_count or values.type not in (pa.int64(), pa.float64()):
+def fold_natively(builtin: object, groups: Groups) -> pa.Array | None:
+    """The result for each group, or None if only Python can be exact."""
+    values = groups.values
+    if not is_fold(builtin) or values.null_count or values.type not in (pa.int64(), pa.float64()):
         return None
     numbers = values.to_numpy()
-    results = np.zeros(groups, numbers.dtype)
-    if builtin is sum:
-        if numbers.dtype.kind == "i" and max(-int(numbers.min()), int(numbers.max())) * len(numbers) >= 2**63:
+    if numbers.dtype.kind == "i":
+        if builtin is sum and max(-int(numbers.min()), int(numbers.max())) * int(groups.counts.max()) >= 2**63:
             return None
-    elif numbers.dtype.kind == "f" and (np.isnan(numbers).any() or np.signbit(numbers[numbers == 0]).any()):
+    elif builtin is sum:
+        # Left to right, as Python adds. `reduceat` would add in pairs, and round differently.
+        return from_numbers(np.bincount(groups.spread(np.arange(len(groups))), numbers))
+    elif np.isnan(numbers).any() or np.signbit(numbers[numbers == 0]).any():
         return None  # Python keeps whichever came first
-    else:
-        results[codes] = numbers
-    with np.errstate(all="ignore"):
-        _UFUNCS[builtin].at(results, codes, numbers)
-    return from_numbers(results)
+    return from_numbers(_UFUNCS[builtin].reduceat(numbers, groups.bounds[:-1]))
 
 
 def _add(total: Any, value: Any) -> Any:

@@ -143,5 +143,4 @@ def stable_order(codes: Codes) -> Ints:
 
 def gather(distinct: pa.Array, codes: Codes, values: pa.Array) -> Groups:
     """One group for each distinct key, with its values in the order given."""
-    ordered = values if is_constant(values) else take(values, stable_order(codes))
-    return Groups(distinct, bounds_of(np.bincount(codes)), ordered)
+    return Groups(distinct, bounds_of(np.bincount(codes)), take(values, stable_order(codes)))

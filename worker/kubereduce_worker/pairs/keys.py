@@ -78,7 +78,7 @@ def _short_text_column(keys: Sequence[Any]) -> pa.Array | None:
     gaps = np.flatnonzero(np.frombuffer(joined, np.uint8) == 0)
     if len(gaps) != len(keys) - 1:
         return None
-    text = joined.translate(None, b"\0")
+    text = "".join(keys).encode()
     offsets = np.concatenate([[0], gaps - np.arange(len(gaps)), [len(text)]])
     return pa.Array.from_buffers(pa.large_string(), len(keys), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
 

@@ -99,7 +99,11 @@ class Caller:
         self._yielded = keys
         for item in stream:
             match item:
-                case key, value:
+                case [*_]:  # unpacking checks the length for less than a pattern would
+                    try:
+                        key, value = item
+                    except ValueError:
+                        raise not_a_pair(item) from None
                     keys.append(key)
                     values.append(value)
                 case _:

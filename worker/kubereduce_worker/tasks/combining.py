@@ -10,7 +10,17 @@ from kubereduce_api.job import Function
 from kubereduce_api.limits import MIB
 from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame, brief, not_a_pair
 from kubereduce_worker.errors import MisuseError
-from kubereduce_worker.pairs.columns import NATIVE_TYPES, Pairs, concatenate, freeze, take, to_column, to_python
+from kubereduce_worker.pairs.columns import (
+    NATIVE_TYPES,
+    Pairs,
+    concatenate,
+    freeze,
+    is_constant,
+    take,
+    to_column,
+    to_python,
+)
+from kubereduce_worker.pairs.counting import count_keys
 from kubereduce_worker.pairs.folds import fold_in_python, fold_natively, is_fold
 from kubereduce_worker.pairs.groups import Groups, bounds_of, gather, number_keys
 from kubereduce_worker.pairs.keys import is_same_key
@@ -60,10 +70,11 @@ class Combiner:
             yield self._group(run) if is_grouping or _keys_repeat(run.keys, 1) else Groups.singletons(run)
 
     def _group(self, run: Pairs) -> Groups:
-        keys, codes = number_keys(run.keys)
-        if self._builtin and (folded := fold_natively(self._builtin, codes, len(keys), run.values)) is not None:
-            return Groups.singletons(Pairs(keys, folded))
-        groups = gather(keys, codes, run.values)
+        if is_constant(run.values):
+            keys, counts = count_keys(run.keys)
+            groups = Groups(keys, bounds_of(counts), run.values)
+        else:
+            groups = gather(*number_keys(run.keys), run.values)
         if self._builtin:
             return self._fold(groups, self._builtin)
         if self._function:
@@ -73,6 +84,8 @@ class Combiner:
         return groups
 
     def _fold(self, groups: Groups, builtin: Function) -> Groups:
+        if (folded := fold_natively(builtin, groups)) is not None:
+            return Groups.singletons(Pairs(groups.keys, folded))
         fold = fold_in_python(builtin)
 
         def combiner(key: Any, values: Iterator[Any]) -> list[tuple[Any, Any]]:

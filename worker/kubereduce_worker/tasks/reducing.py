@@ -16,7 +16,7 @@ from kubereduce_api.tasks import StageKind, stage_name
 from kubereduce_worker.attempt.blame import JOB_EXCEPTIONS, blame, brief
 from kubereduce_worker.errors import MisuseError
 from kubereduce_worker.pairs.columns import Pairs, take, to_python
-from kubereduce_worker.pairs.folds import fold_natively, is_fold
+from kubereduce_worker.pairs.folds import fold_natively
 from kubereduce_worker.pairs.groups import Groups
 from kubereduce_worker.pairs.keys import key_column, plain_key
 from kubereduce_worker.shuffle.fetching import PartitionReader
@@ -46,7 +46,7 @@ def reduce_pairs(session: Session) -> Iterator[Pairs]:
             yield from _reduce_long(session, reducer, item)
         elif reducer is None:
             yield item.flatten()
-        elif (folded := _fold(step.reducer, item)) is not None:
+        elif (folded := fold_natively(step.reducer, item)) is not None:
             yield Pairs(item.keys, folded)
         else:
             yield from reducer.call(_records(item))
@@ -111,12 +111,6 @@ def _whole_groups(chunks: Iterator[Chunk]) -> Iterator[Groups | _LongGroup]:
         long_group = _LongGroup(last.keys, columns(last.values))
         yield long_group
         deque(long_group.columns, 0)  # whatever the reducer left unread
-
-
-def _fold(reducer: Function | None, groups: Groups) -> pa.Array | None:
-    if not is_fold(reducer):
-        return None
-    return fold_natively(reducer, groups.spread(np.arange(len(groups))), len(groups), groups.values)
 
 
 def _records(groups: Groups) -> Records:
