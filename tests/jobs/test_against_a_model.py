@@ -14,7 +14,7 @@ import kubereduce
 from kubereduce_worker.tasks.care import Care, Watch
 from tests.worker.strategies import any_key, any_value, integers, kinds, rank
 
-LITTLE, PLENTY = 2**26, 2**40
+LITTLE, SOME, PLENTY = 1, 12_000, 2**30
 
 
 def model(records, steps):
@@ -80,7 +80,7 @@ def jobs(draw):
     ]
 
 
-def run(lines, steps, *, memory, care, scale, **spec):
+def run(lines, steps, *, memory, care, scale, is_compressed=True, **spec):
     """Each part's pairs, as text. `scale` shrinks the engine's sizes, so that a small job crosses every boundary."""
     listed = ", ".join(f"Step({', '.join(f'{name}={value}' for name, value in step.items())})" for step in steps)
     sizes = {
@@ -91,13 +91,14 @@ def run(lines, steps, *, memory, care, scale, **spec):
         "tasks.combining._LEAST_BLOCK_BYTES": 1,
         "tasks.combining._SLICE_BYTES": 50 * scale,
         "shuffle.writer._BLOCK_BYTES": 100 * scale,
-        "shuffle.sorting._MEMORY_PER_VALUE": LITTLE,
+        "shuffle.writer.local_path": lambda url: None if is_compressed else url,
         "shuffle.sorting._CHUNK_BYTES": 50 * scale,
         "shuffle.sorting._FEWEST_PAGE_VALUES": 3 * scale,
         "shuffle.spilling._LARGEST_INLINE_VALUE": 12 * scale,
         "process.inline.Watch": lambda _: Watch(care),
     }
     with tempfile.TemporaryDirectory() as folder, ExitStack() as patches:
+        patches.enter_context(patch("kubereduce.calls.running.memory_bytes", int))  # which has a floor
         for name, size in sizes.items():
             patches.enter_context(patch(f"kubereduce_worker.{name}", size))
         Path(folder, "in").write_text("".join(pickle.dumps(pairs).hex() + "\n" for pairs in lines))
@@ -114,7 +115,8 @@ def run(lines, steps, *, memory, care, scale, **spec):
 
 
 engine_settings = {
-    "memory": st.sampled_from([LITTLE, PLENTY]),
+    "memory": st.sampled_from([LITTLE, SOME, PLENTY]),
+    "is_compressed": st.booleans(),
     "care": st.sampled_from([Care.NONE, Care.NONE, Care.RECORDS]),
     "scale": st.sampled_from([1, 2, 1000]),
     "splits": st.integers(1, 4),

@@ -14,6 +14,8 @@ _LATE = 1.25
 """Near the end of a stage, an attempt is looked at once it has taken this many times what it should."""
 FAR_TOO_SLOW = 3
 _MAX_FUTILE_EARLY = 2
+_SIZE_OF_NOTHING = 64 * 1024
+"""What an empty task counts as, so that a large one among empty ones is still seen to be large."""
 
 
 class Backups:
@@ -81,7 +83,7 @@ class Backups:
         if self._typical is None:
             return float("inf")
         seconds, size = self._typical
-        return seconds * max(1.0, record.input_bytes / size) if size else seconds
+        return seconds * max(1.0, record.input_bytes / (size or _SIZE_OF_NOTHING))
 
     def _is_older(self, record: AttemptRecord, times: float, now: float) -> bool:
         return now - record.started > max(self._after_seconds, times * self._expected_seconds(record))

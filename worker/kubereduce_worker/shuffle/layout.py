@@ -78,13 +78,14 @@ class Block:
         return Groups.singletons(Pairs(keys, values))
 
 
-def encode_block(groups: Groups, codec: str | None) -> tuple[bytes, pa.Buffer]:
+def encode_block(groups: Groups, codec: str | None) -> tuple[bytes, bytes | memoryview]:
     values = groups.values
     if not groups.is_flat:
         values = pa.LargeListArray.from_arrays(from_numbers(groups.bounds), values)
     batch = pa.RecordBatch.from_arrays([groups.keys, values], names=["k", "v"])
     raw = batch.serialize()
-    body = _codec(codec).compress(raw) if codec else raw
+    # As bytes, since a view of Arrow's own result would report the length that it had before it shrank.
+    body = _codec(codec).compress(raw, asbytes=True) if codec else memoryview(raw)
     schema = batch.schema.serialize().to_pybytes()
     head = (
         _HEADER.pack(0, CODECS.index(codec), len(schema), len(body), len(raw), groups.nbytes, len(groups.values))

@@ -53,10 +53,13 @@ class Page:
 class Partition:
     """One reducer's blocks, held as they were stored."""
 
-    def __init__(self, attempt: Attempt, blocks: Iterable[Block]) -> None:
+    def __init__(self, attempt: Attempt, blocks: Iterable[Block], stored_bytes: int) -> None:
         self._attempt = attempt
         self._shelf = Shelf(attempt.workdir / "partition", attempt.memory // 8)
-        self._blocks = [(replace(block, body=b""), self._shelf.put(block.body)) for block in blocks]
+        self._blocks: list[tuple[Block, int]] = []
+        for block in blocks:
+            self._blocks.append((replace(block, body=b""), self._shelf.put(block.body)))
+            self._advance(len(block.body) / stored_bytes)
         self.values = sum(block.values for block, _ in self._blocks)
         self.nbytes = sum(block.nbytes for block, _ in self._blocks)
         one_of_each = {id(block.schema): block for block, _ in self._blocks}.values()
@@ -68,7 +71,7 @@ class Partition:
         for block, ticket in self._blocks:
             groups = replace(block, body=self._shelf.get(ticket)).decode()
             yield Groups(convert(groups.keys, self.key_type), groups.bounds, convert(groups.values, self.value_type))
-            self._attempt.pulse.beat()
+            self._advance(block.values / self.values)
 
     def sorted(self, value_order: ValueOrder | None) -> Iterator[Chunk]:
         """Keys ascend. A key's values follow `value_order`, and input order where that ties or is None."""
@@ -84,7 +87,14 @@ class Partition:
 
                 pages = sort_on_disk(self._attempt, self, value_order, page_values)
             for page in pages:
-                yield from page.chunks()
+                for chunk in page.chunks():
+                    yield chunk
+                    self._advance(len(chunk.groups.values) / self.values)
+
+    def _advance(self, share: float) -> None:
+        """Fetching, loading and reducing are each a third of the task. One that showed no progress would be copied."""
+        self._attempt.fraction += share / 3
+        self._attempt.pulse.beat()
 
     def _sort_in_memory(self, value_order: ValueOrder | None, page_values: int) -> Iterator[Page]:
         pieces = list(self.groups())

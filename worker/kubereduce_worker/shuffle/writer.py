@@ -30,7 +30,7 @@ class ShuffleWriter:
     def add(self, groups: Groups, partition: int = 0) -> None:
         for piece in groups.cut(_BLOCK_BYTES):
             head, body = encode_block(piece, self._codec)
-            self._tickets[partition] += [self._shelf.put(head), self._shelf.put(memoryview(body))]
+            self._tickets[partition] += [self._shelf.put(head), self._shelf.put(body)]
             self._sizes[partition] += len(head) + len(body)
             self._checksum = zlib.crc32(head, self._checksum)
             self._attempt.count("output_bytes", piece.nbytes)

@@ -58,15 +58,10 @@ def _sorted_chunks(session: Session) -> Iterator[Chunk]:
     maps = attempt.winners(stage_name(StageKind.MAP, session.step_number))
     reader = PartitionReader(attempt, maps, attempt.assignment.index, session.reducers)
     attempt.input_bytes = reader.stored_bytes
-    partition = Partition(attempt, reader.blocks())
+    partition = Partition(attempt, reader.blocks(), reader.stored_bytes)
     attempt.count("input_bytes", partition.nbytes)
     by = session.step.sort_values_by
-    done = 0
-    for chunk in partition.sorted(_value_order(session, by) if by else None):
-        yield chunk
-        done += len(chunk.groups.values)
-        attempt.fraction = done / partition.values
-        attempt.pulse.beat()
+    yield from partition.sorted(_value_order(session, by) if by else None)
 
 
 def _value_order(session: Session, sort_values_by: Function) -> ValueOrder:
