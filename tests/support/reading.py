@@ -13,11 +13,11 @@ from kubereduce_worker.storage import Store
 
 
 def _store():
-    return _store_at(os.environ.get("AWS_ENDPOINT_URL"))
+    return _store_at(os.environ.get("AWS_ENDPOINT_URL"), os.getcwd())
 
 
 @cache
-def _store_at(_endpoint):
+def _store_at(_endpoint, _folder):
     """Connecting takes longer than most tests do."""
     return Store(Storage())
 
