@@ -1,5 +1,6 @@
 """The real API server throttles the operator, and its connections go silent."""
 
+import subprocess
 from contextlib import contextmanager
 
 import pytest
@@ -16,11 +17,16 @@ JAIL = "kubereduce-jail"
 
 
 @contextmanager
-def throttled(release, resources):
-    """Every request of the operator for these resources gets a 429."""
+def throttled(release, namespace):
+    """The operator's requests for the namespace's pods and statuses get one seat, which an endless request holds."""
     limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
     account = {"kind": "ServiceAccount", "serviceAccount": {"namespace": release.namespace, "name": release.name}}
-    rule = {"verbs": ["*"], "apiGroups": ["*"], "resources": resources, "namespaces": ["*"], "clusterScope": True}
+    rule = {
+        "verbs": ["*"],
+        "apiGroups": ["*"],
+        "resources": ["mapreducejobs/status", "pods"],
+        "namespaces": [namespace],
+    }
     specs = {
         "PriorityLevelConfiguration": {"type": "Limited", "limited": limited},
         "FlowSchema": {
@@ -34,25 +40,31 @@ def throttled(release, resources):
             body = {"apiVersion": FLOW_CONTROL, "kind": kind, "metadata": {"name": JAIL}, "spec": spec}
             kubectl("create", "-f", "-", stdin=body)
         kubectl("wait", "--for=condition=Dangling=False", f"flowschema/{JAIL}")
-        yield
+        operator = f"--as=system:serviceaccount:{release.namespace}:{release.name}"
+        endless = ["kubectl", operator, "create", "--raw", f"/api/v1/namespaces/{namespace}/pods", "-f", "-"]
+        with subprocess.Popen(endless, stdin=subprocess.PIPE) as request:
+            request.stdin.write(b" " * 2**20)
+            request.stdin.flush()
+            wait_until(lambda: metric("current_executing_requests"), "the seat to be taken")
+            yield
     finally:
         kubectl("delete", "--ignore-not-found", f"flowschema/{JAIL}", f"prioritylevelconfiguration/{JAIL}")
 
 
-def rejections():
+def metric(name):
     lines = kubectl("get", "--raw", "/metrics").splitlines()
-    counted = (line for line in lines if line.startswith("apiserver_flowcontrol_rejected_requests_total"))
+    counted = (line for line in lines if line.startswith(f"apiserver_flowcontrol_{name}"))
     return sum(float(line.rpartition(" ")[2]) for line in counted if JAIL in line)
 
 
-def test_a_throttled_operator_holds_the_next_stage_back_and_then_goes_on(scene, release):
+def test_a_throttled_operator_holds_the_next_stage_back_and_then_goes_on(scene, release, namespace):
     held = scene.gate.hold("map-2")
     job = scene.start()
     held.wait()
-    before = rejections()
-    with throttled(release, ["mapreducejobs/status", "pods"]):
+    before = metric("rejected_requests_total")
+    with throttled(release, namespace.name):
         held.release()
-        wait_until(lambda: rejections() >= before + 3, "the operator to be throttled")
+        wait_until(lambda: metric("rejected_requests_total") >= before + 3, "the operator to be throttled")
         assert not job.pods("reduce")
     assert not scene.finish(job).failures
 
