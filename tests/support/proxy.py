@@ -1,4 +1,4 @@
-"""An HTTP proxy on loopback that stands before a test's own MinIO and spoils chosen requests."""
+"""An HTTP proxy that stands before a test's own MinIO and spoils chosen requests."""
 
 import http.client
 import socket
@@ -27,10 +27,10 @@ class FaultyProxy(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, upstream: str):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, upstream: str, host: str = "127.0.0.1"):
+        super().__init__((host, 0), _Handler)
         self.upstream = upstream.removeprefix("http://")
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.endpoint = f"http://{host}:{self.server_port}"
         self.choose = lambda method, path: None
         self.injected = []
         self.requests = []

@@ -1,6 +1,9 @@
+from itertools import cycle
+
 import pytest
 
 from tests.support.faults import reasons
+from tests.support.proxy import FAULTS, FaultyProxy
 
 
 def test_a_corrupt_and_a_missing_shuffle_object_are_made_again(scene):
@@ -41,3 +44,15 @@ def test_an_outage_is_named_and_uses_no_attempt(scene, cluster):
         assert (status.phase, reasons(status)) == ("Running", ["StorageUnavailable"])
     scene.finish(job)
     assert len(scene.gate.attempts("map-1")) == 1
+
+
+@pytest.mark.soak
+def test_throttling_resets_and_short_reads_change_nothing(scene, cluster):
+    """Every third request is spoiled. Reads get each fault in turn, since only they have a body to cut."""
+    of_reads, of_writes = cycle(FAULTS), cycle(["throttle", "error", "lose_answer"])
+    with FaultyProxy(cluster.store.endpoint, cluster.host) as proxy:
+        proxy.choose = lambda method, _: (
+            None if len(proxy.requests) % 3 else next(of_reads if method == "GET" else of_writes)
+        )
+        scene.finish(scene.start(storage={"endpoint": proxy.endpoint}, maxAttempts=1))
+    assert set(proxy.injected) == set(FAULTS)

@@ -101,22 +101,11 @@ def test_a_lost_node_costs_no_finished_map_and_its_return_changes_nothing(scene,
     assert len(scene.gate.attempts("map-2")) == 1
 
 
-class PodFacingProxy(FaultyProxy):
-    def __init__(self, upstream, host):
-        self._host = host
-        super().__init__(upstream)
-        self.endpoint = f"http://{host}:{self.server_port}"
-
-    def server_bind(self):
-        self.server_address = self._host, 0
-        super().server_bind()
-
-
 @pytest.mark.soak
 def test_a_frozen_publisher_that_wakes_leaves_a_later_jobs_output_alone(scene, namespace, cluster):
     cluster.require_node_faults()
     held, is_frozen, pids = scene.gate.hold("reduce-2"), threading.Event(), []
-    with PodFacingProxy(cluster.store.endpoint, cluster.host) as proxy, ExitStack() as thaw:
+    with FaultyProxy(cluster.store.endpoint, cluster.host) as proxy, ExitStack() as thaw:
 
         def freeze_on_the_journal(method, path):
             if method == "PUT" and path.endswith(JOURNAL) and not is_frozen.is_set():
